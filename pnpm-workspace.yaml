@@ -1,0 +1,4 @@
+packages:
+  - apps/*
+  - packages/*
+ignoredBuiltDependencies: [cpu-features, esbuild, msgpackr-extract, protobufjs, ssh2]
