@@ -1,0 +1,44 @@
+import { z } from "zod";
+import { SlotGrant } from "./pool.ts";
+import { Id } from "./sandbox.ts";
+
+/**
+ * What a node has room for. Every sandbox takes a slot. The CPUs and memory that a lease states are
+ * also counted, against the host's own times the overcommit.
+ */
+export const NodeCapacity = z.object({
+  slots: z.int().min(1).max(10_000),
+  cpus: z.number().positive(),
+  memoryMiB: z.int().positive(),
+  cpuOvercommit: z.number().positive(),
+  memoryOvercommit: z.number().positive(),
+  /** As Docker names it: `amd64`, `arm64`. */
+  architecture: z.string(),
+});
+export type NodeCapacity = z.infer<typeof NodeCapacity>;
+
+export const NodeState = z.object({
+  /** Stays the same across restarts of the node manager. */
+  nodeId: Id,
+  capacity: NodeCapacity,
+  /** Why the node should get no work; null when it is well. */
+  problem: z.string().max(1000).nullable(),
+  /** Each slot whose lease the node has seen and not yet ended. */
+  holdings: z.array(SlotGrant),
+  startsInFlight: z.int().min(0),
+});
+export type NodeState = z.infer<typeof NodeState>;
+
+/** The body of `POST /v1/nodes/report`. A node's first report registers it. */
+export const NodeReport = NodeState.extend({
+  /** Where clients and runners reach the node manager. */
+  url: z.url({ protocol: /^https?$/ }),
+});
+export type NodeReport = z.infer<typeof NodeReport>;
+
+export const NodeReportReply = z.object({
+  /** Those of the reported leases that are over. */
+  endedLeaseIds: z.array(Id),
+  nextReportMs: z.int().positive(),
+});
+export type NodeReportReply = z.infer<typeof NodeReportReply>;

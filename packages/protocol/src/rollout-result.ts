@@ -1,0 +1,98 @@
+import { z } from "zod";
+import { Cause, isRetryable, toWireError } from "./errors.ts";
+
+export const RESULT_FORMAT_VERSION = 1;
+
+export const Stage = z.enum(["lease", "setup", "agent", "verify", "reward", "close"]);
+export type Stage = z.infer<typeof Stage>;
+
+/** A failure of ours or of the task, never of the agent. */
+export const Failure = z.object({ stage: Stage, cause: Cause, message: z.string() });
+export type Failure = z.infer<typeof Failure>;
+
+export const TerminationReason = z.enum([
+  "task_finished",
+  "max_iteration_reached",
+  "max_tokens_exceeded",
+  "max_parse_errors",
+  /** The agent's time ran out. */
+  "step_timeout",
+  /** The sandbox ran out of memory, or the agent ended it. */
+  "sandbox_ended",
+  /** A failure of ours, or a cancellation, stopped the agent. */
+  "interrupted",
+]);
+export type TerminationReason = z.infer<typeof TerminationReason>;
+
+export const AgentSummary = z.object({
+  terminationReason: TerminationReason,
+  turns: z.int(),
+  toolCalls: z.int(),
+  /** The most calls that the model asked for in one turn. */
+  maxParallelToolCalls: z.int(),
+  rejectedToolCalls: z.int(),
+  parseErrors: z.int(),
+  /** Token counts are summed over the turns. */
+  promptTokens: z.int(),
+  completionTokens: z.int(),
+  cachedTokens: z.int(),
+});
+export type AgentSummary = z.infer<typeof AgentSummary>;
+
+export const Limit = z.enum([
+  "setup_time",
+  "agent_time",
+  "verifier_time",
+  "turns",
+  "tokens",
+  "parse_errors",
+  "memory",
+]);
+export type Limit = z.infer<typeof Limit>;
+
+/** The outcome of one attempt at a rollout. Exactly one of `reward` and `failure` is null. */
+export const RolloutResult = z.object({
+  version: z.literal(RESULT_FORMAT_VERSION),
+  reward: z.number().nullable(),
+  /** The task's own verdict, whatever the reward function. */
+  passed: z.boolean().nullable(),
+  /** Scores by test, or by the names in the reward file. */
+  evaluation: z.record(z.string(), z.number()).nullable(),
+  /** The file that decided the reward, relative to the rollout's folder. */
+  rewardFile: z.string().nullable(),
+  /** Why the agent got 0 without a verdict from the verifier. */
+  zeroReason: z.string().nullable(),
+  failure: Failure.nullable(),
+  /** The limits that the rollout ran into. */
+  limitsHit: z.array(Limit),
+  agent: AgentSummary.nullable(),
+  /** Epoch milliseconds, for each stage that began. */
+  timings: z.partialRecord(Stage, z.object({ startMs: z.number(), endMs: z.number() })),
+  nodeId: z.string().nullable(),
+  imageId: z.string().nullable(),
+});
+export type RolloutResult = z.infer<typeof RolloutResult>;
+
+/** The result of an attempt that failed before, or outside of, the rollout function. */
+export function failedResult(stage: Stage, error: unknown): RolloutResult {
+  const { code, message } = toWireError(error);
+  return {
+    version: RESULT_FORMAT_VERSION,
+    reward: null,
+    passed: null,
+    evaluation: null,
+    rewardFile: null,
+    zeroReason: null,
+    failure: { stage, cause: code, message },
+    limitsHit: [],
+    agent: null,
+    timings: {},
+    nodeId: null,
+    imageId: null,
+  };
+}
+
+/** Whether another attempt follows attempt number `attempt`, counted from 1. */
+export function shouldRetry(result: RolloutResult, attempt: number, maxAttempts: number): boolean {
+  return result.failure !== null && isRetryable(result.failure.cause) && attempt < maxAttempts;
+}
