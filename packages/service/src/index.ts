@@ -1,0 +1,4 @@
+export * from "./listen-address.ts";
+export * from "./logger.ts";
+export * from "./metrics.ts";
+export * from "./server.ts";
