@@ -1,1 +1,1 @@
-export {};
+export type { Node, NodeOptions } from "./types.ts";

@@ -1,0 +1,40 @@
+import type { BlobSource, NodeState, Sandbox, Slot, SlotGrant } from "@slotpool/protocol";
+
+export interface NodeLogger {
+  info(fields: object, message: string): void;
+  warn(fields: object, message: string): void;
+}
+
+export interface NodeOptions {
+  /** By default `DOCKER_HOST`, else the current Docker context, else the default socket. */
+  dockerHost?: string;
+  /** Holds the node's id and journal. Without it the node is ephemeral. */
+  dataDir?: string;
+  /** Where build contexts come from. */
+  blobs: BlobSource;
+  /** By default, as many as fit of sandboxes with the default limits. */
+  slots?: number;
+  cpuOvercommit?: number;
+  memoryOvercommit?: number;
+  defaultCpus?: number;
+  defaultMemoryMiB?: number;
+  pidLimit?: number;
+  logger?: NodeLogger;
+}
+
+/** The authority on what runs on one Docker engine. */
+export interface Node {
+  readonly id: string;
+  state(): NodeState;
+  /**
+   * The slot that a grant names. Safe to repeat. Throws `lease_ended` if the fence is stale or the
+   * lease is over. A higher fence ends the slot's old holder.
+   */
+  slot(grant: SlotGrant): Promise<Slot>;
+  /** Ended sandboxes stay findable for a bounded time, so that their `ended` can be read. */
+  sandbox(id: string): Sandbox | undefined;
+  /** Ends the lease's sandboxes without waiting for their teardown. Safe to repeat. */
+  endLease(leaseId: string): Promise<void>;
+  /** Ends every sandbox and waits for the teardown. */
+  close(): Promise<void>;
+}
