@@ -1,6 +1,7 @@
 export * from "./blobs.ts";
 export * from "./errors.ts";
 export * from "./keys.ts";
+export * from "./node-api.ts";
 export * from "./node-report.ts";
 export * from "./pool.ts";
 export * from "./rollout-config.ts";
