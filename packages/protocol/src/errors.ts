@@ -36,8 +36,13 @@ const CAUSES = {
   model_unreachable: { status: 502, retry: true },
   model_timeout: { status: 504, retry: true },
   model_rejected: { status: 502, retry: false },
-  /** The verifier gives no verdict in an untouched sandbox either. */
-  verifier_broken: { status: 502, retry: true },
+  /**
+   * The verifier hangs or gives no verdict, in an untouched sandbox too. Not retried: it may do so
+   * only for an unsolved task, and then failing would earn the agent another try.
+   */
+  verifier_broken: { status: 502, retry: false },
+  /** The verifier cannot get or start its tools, in an untouched sandbox too. */
+  verifier_tools_unavailable: { status: 502, retry: true },
   cancelled: { status: 409, retry: false },
   internal: { status: 500, retry: true },
 } as const satisfies Record<string, { status: number; retry: boolean }>;

@@ -1,0 +1,136 @@
+// Runs a task's verifier in a sandbox and keeps what it left.
+import {
+  type ExecRequest,
+  type ExecResult,
+  hasCause,
+  MAX_COMMAND_TIMEOUT_MS,
+  outputText,
+  SlotpoolError,
+  shellQuote,
+  type Verifier,
+} from "@slotpool/protocol";
+import { runCommand } from "../run-command.ts";
+import type { TaskSandbox } from "../task-sandbox.ts";
+import { fetchLogs, saveLogs, VERIFIER_LOGS } from "./fetch-logs.ts";
+import {
+  type NoVerdict,
+  OUTPUT_FILE,
+  readOutputVerdict,
+  readPytestVerdict,
+  readRewardFileVerdict,
+  VERDICT_FILES,
+  type VerifierOutcome,
+} from "./verdict.ts";
+
+const MAX_OUTPUT_BYTES = 4 * 1024 * 1024;
+const CLEAR_TIMEOUT_MS = 120_000;
+
+interface VerifierRun {
+  box: TaskSandbox;
+  timeLimitMs: number;
+  /** Gathers the files to keep, by name. */
+  logs: Map<string, Buffer>;
+}
+
+/** Throws only on evidence from outside the sandbox. Whatever else goes wrong is an outcome. */
+export async function runVerifier(
+  box: TaskSandbox,
+  options: { timeLimitMs: number; folder: string },
+): Promise<VerifierOutcome> {
+  const { verifier } = box.task;
+  const run: VerifierRun = { box, timeLimitMs: options.timeLimitMs, logs: new Map() };
+  try {
+    return await (verifier.kind === "expected-output"
+      ? compareOutput(run, verifier)
+      : runTests(run, verifier));
+  } catch (error) {
+    if (hasCause(error, "sandbox_unusable")) {
+      return { kind: "no_verdict", reason: `could not run (${error.message})` };
+    }
+    const { cause, message } = await box.endedFromInside(error);
+    const kind = cause === "out_of_memory" ? cause : "no_verdict";
+    return { kind, reason: `lost its sandbox (${message})` };
+  } finally {
+    await saveLogs(run.logs, options.folder);
+  }
+}
+
+async function compareOutput(
+  run: VerifierRun,
+  { command, expected }: Extract<Verifier, { kind: "expected-output" }>,
+): Promise<VerifierOutcome> {
+  const result = await execute(run, { command });
+  run.logs.set("test-stderr.txt", Buffer.from(outputText(result.stderr)));
+  return result.exitCode === null
+    ? unfinished(result, run)
+    : readOutputVerdict(outputText(result.stdout), result.exitCode, expected);
+}
+
+async function runTests(
+  run: VerifierRun,
+  verifier: Exclude<Verifier, { kind: "expected-output" }>,
+): Promise<VerifierOutcome> {
+  const { box, logs } = run;
+  await clearPlantedFiles(box);
+  await box.restoreImageTests();
+  await box.uploadBlob("/tests", verifier.files);
+
+  const entry = shellQuote(`/tests/${verifier.entry}`);
+  const launch =
+    verifier.kind === "reward-file"
+      ? { command: entry, user: verifier.user }
+      : { command: `bash ${entry}` };
+  const result = await execute(run, { ...launch, env: verifier.env, mergeStderr: true });
+
+  for (const [name, bytes] of await fetchLogs(box.sandbox, box.signal)) {
+    // Some verifiers write their output into this file themselves.
+    logs.set(name, Buffer.concat([logs.get(name) ?? Buffer.alloc(0), bytes]));
+  }
+  if (result.exitCode === null) return unfinished(result, run);
+  if (verifier.kind === "pytest-summary") return readPytestVerdict(outputText(result.stdout));
+  return readRewardFileVerdict(
+    String(logs.get(OUTPUT_FILE)),
+    Object.fromEntries(VERDICT_FILES.map((name) => [name, logs.get(name)?.toString()])),
+  );
+}
+
+async function clearPlantedFiles({ sandbox, signal }: TaskSandbox): Promise<void> {
+  const command = `rm -rf /tests ${VERIFIER_LOGS} && mkdir -p -m 777 ${VERIFIER_LOGS}`;
+  const { exitCode, outcome, stdout } = await runCommand(
+    sandbox,
+    {
+      command,
+      user: "0",
+      cwd: "/",
+      fresh: true,
+      mergeStderr: true,
+      maxOutputBytes: 400,
+      timeoutMs: CLEAR_TIMEOUT_MS,
+    },
+    signal,
+  );
+  if (exitCode !== 0) {
+    const evidence = outputText(stdout).trim() || outcome;
+    throw new SlotpoolError("sandbox_unusable", `clearing /tests failed: ${evidence}`);
+  }
+}
+
+async function execute(
+  { box, timeLimitMs, logs }: VerifierRun,
+  request: ExecRequest,
+): Promise<ExecResult> {
+  const timeoutMs = Math.min(timeLimitMs, MAX_COMMAND_TIMEOUT_MS);
+  const result = await runCommand(
+    box.sandbox,
+    { ...request, fresh: true, timeoutMs, maxOutputBytes: MAX_OUTPUT_BYTES },
+    box.signal,
+  );
+  logs.set(OUTPUT_FILE, Buffer.from(outputText(result.stdout)));
+  return result;
+}
+
+function unfinished({ outcome }: ExecResult, { timeLimitMs }: VerifierRun): NoVerdict {
+  return outcome === "timed_out"
+    ? { kind: "timed_out", reason: `ran past its limit of ${timeLimitMs / 1000} s` }
+    : { kind: "no_verdict", reason: "lost its shell" };
+}
