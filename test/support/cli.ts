@@ -1,0 +1,50 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { fileURLToPath } from "node:url";
+import { afterAll } from "vitest";
+
+const CLI = fileURLToPath(new URL("../../dist/cli.js", import.meta.url));
+
+// Only these are passed on, so that no key or endpoint in the environment reaches a test.
+const INHERITED = /^(PATH|HOME|TMPDIR|LANG|DOCKER_\w+|XDG_RUNTIME_DIR|SSH_AUTH_SOCK)$/;
+
+type Options = { cwd?: string; env?: Record<string, string | undefined> };
+
+const running = new Set<ReturnType<typeof spawnSlotpool>>();
+
+afterAll(async () => {
+  await Promise.all(
+    [...running].map(({ child, done }) => {
+      child.kill("SIGCONT");
+      child.kill("SIGTERM");
+      return done;
+    }),
+  );
+});
+
+/** Starts the built command. One that outlives its test file is stopped. */
+export function spawnSlotpool(args: string[], { cwd, env }: Options = {}) {
+  const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
+  const child = spawn(process.execPath, [CLI, ...args], {
+    cwd,
+    env: { ...Object.fromEntries(inherited), ...env },
+    stdio: ["ignore", "pipe", "pipe"],
+  });
+  const text = { stdout: "", stderr: "" };
+  for (const name of ["stdout", "stderr"] as const) {
+    child[name].setEncoding("utf8").on("data", (chunk) => {
+      text[name] += chunk;
+    });
+  }
+  const done = once(child, "close").then(([code]) => {
+    running.delete(handle);
+    return { code: code as number | null, ...text };
+  });
+  const handle = { child, done, output: () => text.stdout + text.stderr };
+  running.add(handle);
+  return handle;
+}
+
+export function slotpool(args: string[], options?: Options) {
+  return spawnSlotpool(args, options).done;
+}
