@@ -1,0 +1,51 @@
+import type { AgentSummary } from "@slotpool/protocol";
+import type { Fields, ToolDefinition, Usage } from "../model/chat.ts";
+
+export interface CallRecord {
+  id: string;
+  name: string;
+  arguments: Fields;
+  /** What the model wrote, if that was not a JSON object. */
+  invalidArguments?: string;
+  /** Missing if the agent was stopped first. */
+  result?: string;
+}
+
+export interface Step {
+  source: "system" | "user" | "agent";
+  message: string;
+  reasoning?: string;
+  calls?: CallRecord[];
+  usage?: Usage | null;
+  extra?: Fields;
+}
+
+/** What an agent has done so far. It is filled in as it happens, so a stop at any point loses nothing. */
+export class Transcript {
+  readonly steps: (Step & { timestamp: string })[] = [];
+  readonly notes = new Map<string, string>();
+  readonly counts: Omit<AgentSummary, "terminationReason"> = {
+    turns: 0,
+    toolCalls: 0,
+    maxParallelToolCalls: 0,
+    rejectedToolCalls: 0,
+    parseErrors: 0,
+    promptTokens: 0,
+    completionTokens: 0,
+    cachedTokens: 0,
+  };
+  tools: ToolDefinition[] | undefined;
+  /** A request holds the whole history, so the last one tells what all the earlier ones would. */
+  lastExchange: { request: Fields; response: Fields | null } | undefined;
+
+  add(step: Step): void {
+    this.steps.push({ ...step, timestamp: new Date().toISOString() });
+    if (step.source !== "agent") return;
+    const { counts } = this;
+    counts.turns++;
+    counts.maxParallelToolCalls = Math.max(counts.maxParallelToolCalls, step.calls?.length ?? 0);
+    counts.promptTokens += step.usage?.promptTokens ?? 0;
+    counts.completionTokens += step.usage?.completionTokens ?? 0;
+    counts.cachedTokens += step.usage?.cachedTokens ?? 0;
+  }
+}

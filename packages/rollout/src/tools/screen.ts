@@ -1,0 +1,96 @@
+import xterm from "@xterm/headless";
+
+/** A full screen stays within the length of one tool result. */
+export const COLUMNS = 120;
+export const ROWS = 40;
+const SCROLLBACK_LINES = 500;
+/** Emulating is slow beside reading, so the middle of a larger flood is skipped. */
+const MAX_DRAWN_BYTES = 128 * 1024;
+/** The emulator lets other work run between writes, but not within one. */
+const SLICE_BYTES = 2048;
+const MAX_ANSWER_CHARACTERS = 256;
+
+/** By the last character of their control sequence. */
+const MOVES_ALONG_A_LINE = "CDG";
+const MOVES_ANYWHERE = "AFHdf";
+const REPEATED_BY_ROW = "LMST";
+const REPEATED_BY_COLUMN = "IZb";
+
+/** Emulates the terminal that a program writes to. */
+export class Screen {
+  private readonly emulator = new xterm.Terminal({
+    cols: COLUMNS,
+    rows: ROWS,
+    scrollback: SCROLLBACK_LINES,
+    allowProposedApi: true,
+    logLevel: "off",
+  });
+  private answers = "";
+  private since = { row: 0, scrolledLines: 0, movedAlongLine: false, movedAnywhere: false };
+
+  constructor() {
+    this.watch(MOVES_ALONG_A_LINE, () => {
+      this.since.movedAlongLine = true;
+      return false;
+    });
+    this.watch(MOVES_ANYWHERE, () => {
+      this.since.movedAnywhere = true;
+      return false;
+    });
+    // The emulator loops as often as these say, which could be two billion times.
+    this.watch(REPEATED_BY_ROW, (count) => count > ROWS);
+    this.watch(REPEATED_BY_COLUMN, (count) => count > COLUMNS);
+    this.emulator.onScroll(() => {
+      if (this.emulator.buffer.active.type === "normal") this.since.scrolledLines++;
+    });
+    this.emulator.onData((answer) => {
+      if (this.answers.length < MAX_ANSWER_CHARACTERS) this.answers += answer;
+    });
+  }
+
+  /** Returns what a terminal would answer, as to a question about the cursor's position. */
+  async draw(bytes: Buffer): Promise<string> {
+    const half = MAX_DRAWN_BYTES / 2;
+    const drawn =
+      bytes.length > MAX_DRAWN_BYTES
+        ? Buffer.concat([bytes.subarray(0, half), bytes.subarray(-half)])
+        : bytes;
+    for (let at = 0; at < drawn.length; at += SLICE_BYTES) {
+      this.emulator.write(drawn.subarray(at, at + SLICE_BYTES));
+    }
+    await new Promise<void>((resolve) => this.emulator.write("", resolve));
+    const { answers } = this;
+    this.answers = "";
+    return answers;
+  }
+
+  /** The picture, if the output since the last call cannot be read as a stream of text. */
+  take(): string | undefined {
+    const { type, baseY, cursorX, cursorY } = this.emulator.buffer.active;
+    const { row, scrolledLines, movedAlongLine, movedAnywhere } = this.since;
+    this.since = { row: cursorY, scrolledLines: 0, movedAlongLine: false, movedAnywhere: false };
+
+    const oldTop = baseY - scrolledLines;
+    if (type === "alternate" || movedAnywhere) {
+      const heading = `[screen; cursor at row ${cursorY + 1}, column ${cursorX + 1}]`;
+      return `${heading}\n${this.linesFrom(oldTop)}`;
+    }
+    return movedAlongLine ? this.linesFrom(oldTop + row) : undefined;
+  }
+
+  private linesFrom(first: number): string {
+    const buffer = this.emulator.buffer.active;
+    const lines: string[] = [];
+    for (let y = Math.max(0, first); y < buffer.length; y++) {
+      lines.push(buffer.getLine(y)?.translateToString(true).trimEnd() ?? "");
+    }
+    return lines.join("\n").trimEnd();
+  }
+
+  /** A sequence for which `swallow` returns true is not carried out. */
+  private watch(finals: string, swallow: (count: number) => boolean): void {
+    for (const final of finals) {
+      this.emulator.parser.registerCsiHandler({ final }, ([count]) => swallow(Number(count)));
+    }
+  }
+}

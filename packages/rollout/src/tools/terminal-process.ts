@@ -1,0 +1,116 @@
+import type { Sandbox, Terminal, TerminalRequest } from "@slotpool/protocol";
+import { UnreadText } from "./plain-text.ts";
+import type { Process, Reading } from "./process.ts";
+import { COLUMNS, ROWS, Screen } from "./screen.ts";
+import { isAgentsDoing } from "./tool-error.ts";
+
+const FIRST_OUTPUT_MS = 2000;
+const QUIET_MS = 500;
+const MAX_SETTLE_MS = 5000;
+/** A reading ends early once it has this much. */
+const MAX_READING_BYTES = 1024 * 1024;
+
+/** A command on a real terminal. Its output stays on the node until a tool asks for it. */
+export class TerminalProcess implements Process {
+  private readonly unread = new UnreadText();
+  private readonly screen = new Screen();
+  private offset = 0;
+  private exited = false;
+  /** Readings take turns, since each goes on where the last one stopped. */
+  private lastReading: Promise<unknown> = Promise.resolve();
+
+  private constructor(private readonly terminal: Terminal) {}
+
+  static async start(
+    sandbox: Sandbox,
+    { command, user }: Pick<TerminalRequest, "command" | "user">,
+  ): Promise<TerminalProcess> {
+    const terminal = await sandbox.openTerminal({
+      // Were the shell to leave after `server &`, the terminal's hang-up would kill the server.
+      command: `trap wait EXIT; ${command}`,
+      user,
+      columns: COLUMNS,
+      rows: ROWS,
+    });
+    return new TerminalProcess(terminal);
+  }
+
+  async isRunning(signal: AbortSignal): Promise<boolean> {
+    return !this.exited && (await this.terminal.read(this.offset, 0, signal)).exit === null;
+  }
+
+  read(waitMs: number, signal: AbortSignal): Promise<Reading> {
+    return this.inTurn(() => this.collect(waitMs, () => waitMs, signal));
+  }
+
+  /** Collects output until the program falls quiet. */
+  settle(signal: AbortSignal): Promise<Reading> {
+    const patienceMs = (heardBytes: number): number =>
+      heardBytes > 0 ? QUIET_MS : FIRST_OUTPUT_MS;
+    return this.inTurn(() => this.collect(MAX_SETTLE_MS, patienceMs, signal));
+  }
+
+  type(text: string): Promise<void> {
+    return this.terminal.write(Buffer.from(keystrokesOf(text)));
+  }
+
+  kill(): Promise<void> {
+    this.exited = true;
+    return this.terminal.close();
+  }
+
+  private inTurn(read: () => Promise<Reading>): Promise<Reading> {
+    const reading = this.lastReading.then(read, read);
+    this.lastReading = reading;
+    return reading;
+  }
+
+  private async collect(
+    maxMs: number,
+    patienceMs: (heardBytes: number) => number,
+    signal: AbortSignal,
+  ): Promise<Reading> {
+    const endMs = performance.now() + maxMs;
+    const leftMs = (): number => Math.max(0, Math.ceil(endMs - performance.now()));
+    let heardBytes = 0;
+    while (!this.exited) {
+      const bytes = await this.fetch(Math.min(leftMs(), patienceMs(heardBytes)), signal);
+      heardBytes += bytes;
+      if (bytes === 0 || leftMs() === 0 || heardBytes >= MAX_READING_BYTES) break;
+    }
+    const text = this.unread.take(this.exited);
+    return { output: this.screen.take() ?? text, state: this.exited ? "completed" : "running" };
+  }
+
+  private async fetch(waitMs: number, signal: AbortSignal): Promise<number> {
+    const { bytes, offset, droppedBytes, exit } = await this.terminal.read(
+      this.offset,
+      waitMs,
+      signal,
+    );
+    this.offset = offset;
+    this.exited ||= exit !== null;
+    this.unread.skip(droppedBytes);
+    this.unread.push(bytes);
+    const answers = await this.screen.draw(bytes);
+    if (answers !== "" && !this.exited) {
+      await this.terminal.write(Buffer.from(answers)).catch((error) => {
+        if (!isAgentsDoing(error)) throw error;
+      });
+    }
+    return bytes.length;
+  }
+}
+
+/**
+ * Text is followed by Enter, unless it ends in a key of its own such as Ctrl-C or an arrow. Enter is
+ * a carriage return: to an editor a line feed is Ctrl-J.
+ */
+export function keystrokesOf(text: string): string {
+  const keys = text.replace(/\r?\n/g, "\r");
+  const escapeAt = keys.lastIndexOf("\x1b");
+  const endsInKey =
+    /\p{Cc}$/u.test(keys) ||
+    (escapeAt >= 0 && /^(\[[\d;]*[A-Z~]|O[A-Z])$/.test(keys.slice(escapeAt + 1)));
+  return endsInKey ? keys : `${keys}\r`;
+}
