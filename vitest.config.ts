@@ -1,11 +1,15 @@
+import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 import { aliases } from "./scripts/workspace.mjs";
 
 export default defineConfig({
   resolve: { alias: aliases },
   test: {
-    include: ["{apps,packages}/*/src/**/*.test.ts", "test/**/*.test.ts"],
+    include: ["{apps,packages}/*/src/**/*.test.ts", "{scripts,test}/**/*.test.ts"],
     globalSetup: "test/support/global-setup.ts",
+    // The default on two cores is one worker, but tests mostly wait for Docker. More than a few
+    // would only queue at the one engine.
+    maxWorkers: availableParallelism() > 4 ? 4 : 2,
     // These only catch hangs. No test asserts how fast something is.
     testTimeout: 180_000,
     hookTimeout: 180_000,
