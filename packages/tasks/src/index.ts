@@ -1,1 +1,2 @@
-export {};
+export { type Dataset, loadDataset } from "./dataset.ts";
+export type { TaskSource } from "./task-source.ts";

@@ -1,0 +1,224 @@
+import { dirname, join, relative, resolve } from "node:path";
+import type { Resources, Variables } from "@slotpool/protocol";
+import { z } from "zod";
+import { Cpus, check, parseYaml, SizeAsMiB } from "../config-file.ts";
+import { invalid, unsupported } from "../refusals.ts";
+import { isWithin, type TaskFolder } from "../task-folder.ts";
+import { Interpolator, STOCK_IMAGE, STOCK_LOGS } from "./interpolate.ts";
+
+export interface Build {
+  /** Relative to the task's folder. */
+  context: string;
+  /** Relative to the context. */
+  dockerfile: string;
+  args?: Variables;
+  target?: string;
+}
+
+/** The one service of a Compose file. */
+export interface Service {
+  name: string;
+  build?: Build;
+  image?: string;
+  platform?: string;
+  env: Variables;
+  workdir?: string;
+  /** Left out when it only idles. */
+  command?: string[];
+  statesCommand: boolean;
+  resources: Resources;
+  isOffline: boolean;
+}
+
+const Any = z.unknown().optional();
+const Text = z.string().optional();
+const Table = z.record(z.string(), z.unknown());
+const Pairs = z.union(
+  [z.array(z.string()), z.record(z.string(), z.string().nullable())],
+  "must be a list of NAME=value, or a table",
+);
+const Limits = z.strictObject({ cpus: Cpus.optional(), memory: SizeAsMiB.optional() });
+
+// Strict throughout: a key that is not listed here makes the task unsupported.
+const ServiceKeys = z.strictObject({
+  build: z.preprocess(
+    (build) => (typeof build === "string" ? { context: build } : build),
+    z
+      .strictObject({ context: Text, dockerfile: Text, args: Pairs.optional(), target: Text })
+      .optional(),
+  ),
+  image: Text,
+  platform: Text,
+  working_dir: z.string().startsWith("/", "must be an absolute path").optional(),
+  command: z.union([z.string(), z.array(z.string())], "must be text or a list").optional(),
+  network_mode: Text,
+  volumes: z.array(z.union([z.string(), z.looseObject({ source: Text })])).default([]),
+  cpus: Cpus.optional(),
+  mem_limit: SizeAsMiB.optional(),
+  deploy: z
+    .strictObject({
+      resources: z
+        .strictObject({ limits: Limits.optional(), reservations: Limits.optional() })
+        .optional(),
+    })
+    .optional(),
+});
+
+/** Nothing inside the container can tell whether these were honoured. */
+const WITHOUT_EFFECT = new Set(
+  "container_name expose labels logging mem_reservation ports pull_policy stdin_open stop_grace_period tty".split(
+    " ",
+  ),
+);
+
+const ComposeFile = z.looseObject({ services: z.record(z.string(), Table.nullable()), name: Any });
+
+const IDLE_COMMAND = /^((\/bin\/)?(ba)?sh -c )?(sleep infinity|tail -f \/dev\/null)$/;
+
+export function readService(folder: TaskFolder, file: string, variables: Variables): Service {
+  const path = folder.where(file);
+  const { name, keys, otherKeys } = onlyService(folder.readText(file), path);
+  const interpolator = new Interpolator(path, variables);
+  if (folder.has(join(dirname(file), ".env")) && usesOtherVariables(keys, variables)) {
+    throw unsupported(path, ["variables from the .env file beside it"], "Write their values out.");
+  }
+  const { environment, ...rest } = keys;
+  const filled = withoutBlanks(interpolator.deep(rest));
+  refuseUnknownKeys(filled, otherKeys, path);
+  const service = check(ServiceKeys, filled, path);
+  refuseUnmetValues(service, path);
+
+  const command =
+    typeof service.command === "string" ? splitWords(service.command, path) : service.command;
+  const limits = service.deploy?.resources?.limits;
+  const pairs = check(z.object({ environment: Pairs.nullish() }), { environment }, path);
+  return {
+    name,
+    build: service.build && buildOf(folder, file, service.build, interpolator),
+    image: service.image === STOCK_IMAGE ? undefined : service.image,
+    platform: service.platform,
+    env: variablesOf(pairs.environment ?? [], (value, key) =>
+      interpolator.environmentValue(value ?? `\${${key}}`),
+    ),
+    workdir: service.working_dir,
+    command: command?.length && !IDLE_COMMAND.test(command.join(" ")) ? command : undefined,
+    statesCommand: Boolean(command?.length),
+    resources: {
+      cpus: limits?.cpus ?? service.cpus,
+      memoryMiB: limits?.memory ?? service.mem_limit,
+    },
+    isOffline: service.network_mode === "none",
+  };
+}
+
+function onlyService(
+  text: string,
+  path: string,
+): { name: string; keys: Record<string, unknown>; otherKeys: string[] } {
+  const compose = check(ComposeFile, parseYaml(text, path), path);
+  const names = Object.keys(compose.services);
+  const [name] = names;
+  if (name === undefined) throw invalid(path, '"services" is empty. Define the task\'s container.');
+  if (names.length > 1) throw unsupported(path, [`several containers (${names.join(", ")})`]);
+  const keys = Object.entries(compose.services[name] ?? {}).filter(
+    ([key]) => !WITHOUT_EFFECT.has(key) && !key.startsWith("x-"),
+  );
+  const otherKeys = Object.keys(compose).filter(
+    (key) => compose[key] !== null && !/^(services$|version$|name$|x-)/.test(key),
+  );
+  return { name, keys: Object.fromEntries(keys), otherKeys };
+}
+
+function usesOtherVariables(keys: unknown, variables: Variables): boolean {
+  const text = JSON.stringify(keys).replaceAll("$$", "");
+  return [...text.matchAll(/\$\{?(\w+)/g)].some(([, name = ""]) => !(name in variables));
+}
+
+/** Drops keys with no value, such as a limit filled in from a variable that the task leaves unset. */
+function withoutBlanks(value: unknown): unknown {
+  if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
+  return Object.fromEntries(
+    Object.entries(value)
+      .filter(([, item]) => item !== null && item !== "")
+      .map(([key, item]) => [key, key === "args" ? item : withoutBlanks(item)]),
+  );
+}
+
+function refuseUnknownKeys(service: unknown, topLevelKeys: string[], path: string): void {
+  const issues = ServiceKeys.safeParse(service).error?.issues ?? [];
+  const keys = issues.flatMap((issue) =>
+    issue.code === "unrecognized_keys"
+      ? issue.keys.map((key) => [...issue.path, key].join("."))
+      : [],
+  );
+  const needs = [...keys, ...topLevelKeys].map((key) => `the Compose key "${key}"`);
+  if (needs.length > 0) throw unsupported(path, needs);
+}
+
+function refuseUnmetValues(service: z.output<typeof ServiceKeys>, path: string): void {
+  const needs = service.volumes
+    .filter(
+      (volume) =>
+        (typeof volume === "string" ? volume.split(":")[0] : volume.source) !== STOCK_LOGS,
+    )
+    .map((volume) => `the mount ${JSON.stringify(volume)} (volumes)`);
+  if (!["none", "bridge", "default", undefined].includes(service.network_mode)) {
+    needs.push(`the network mode "${service.network_mode}" (network_mode)`);
+  }
+  if (needs.length > 0) throw unsupported(path, needs);
+}
+
+function buildOf(
+  folder: TaskFolder,
+  file: string,
+  build: NonNullable<z.output<typeof ServiceKeys>["build"]>,
+  interpolator: Interpolator,
+): Build {
+  const path = folder.where(file);
+  const context = resolve(dirname(path), build.context ?? ".");
+  if (!isWithin(folder.path, context) || /^(\w+:\/\/|git@)/.test(build.context ?? "")) {
+    throw unsupported(path, ["a build context outside the task's folder (build.context)"]);
+  }
+  const dockerfile = resolve(context, build.dockerfile ?? "Dockerfile");
+  if (!isWithin(context, dockerfile)) {
+    throw unsupported(path, ["a Dockerfile outside its build context (build.dockerfile)"]);
+  }
+  return {
+    context: relative(folder.path, context) || ".",
+    dockerfile: relative(context, dockerfile),
+    args:
+      build.args && variablesOf(build.args, (value, key) => value ?? interpolator.text(`$${key}`)),
+    target: build.target,
+  };
+}
+
+/** `fill` gets null for a name with no value, which Compose would take from the host. */
+function variablesOf(
+  pairs: z.output<typeof Pairs>,
+  fill: (value: string | null, key: string) => string,
+): Variables {
+  const entries = Array.isArray(pairs)
+    ? pairs.map((pair): [string, string | null] => {
+        const at = pair.indexOf("=");
+        return at === -1 ? [pair, null] : [pair.slice(0, at), pair.slice(at + 1)];
+      })
+    : Object.entries(pairs);
+  return Object.fromEntries(entries.map(([key, value]) => [key, fill(value, key)]));
+}
+
+const WORD = /(?:[^\s"'\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+/gs;
+const QUOTED = /\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)"/gs;
+
+/** Splits a command as Compose does: by quotes and spaces, with no shell. */
+function splitWords(command: string, path: string): string[] {
+  if (command.replace(WORD, "").trim() !== "") {
+    throw invalid(path, '"command" has a quote that is never closed. Close it.');
+  }
+  return (command.match(WORD) ?? []).map((word) =>
+    word.replace(
+      QUOTED,
+      (_, escaped?: string, single?: string, double?: string) =>
+        escaped ?? single ?? double?.replace(/\\(.)/gs, "$1") ?? "",
+    ),
+  );
+}

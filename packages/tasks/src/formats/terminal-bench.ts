@@ -1,0 +1,118 @@
+import { z } from "zod";
+import { STOCK_IMAGE, STOCK_LOGS } from "../compose/interpolate.ts";
+import { readService, type Service } from "../compose/service.ts";
+import { check, Flag, NonEmptyText, parseYaml, SecondsAsMs } from "../config-file.ts";
+import { instructionFrom } from "../instruction.ts";
+import { TaskFiles } from "../pack/task-files.ts";
+import { invalid, unsupported } from "../refusals.ts";
+import type { TaskFolder } from "../task-folder.ts";
+import type { Draft } from "../task-source.ts";
+
+const COMPOSE_FILE = "docker-compose.yaml";
+const TEST_SCRIPT = "run-tests.sh";
+const SOLUTION_SCRIPT = "solution.sh";
+const KEYSTROKE_SOLUTION = "solution.yaml";
+const TEST_DIR = "/tests";
+const DEFAULT_AGENT_MS = 360_000;
+const DEFAULT_VERIFIER_MS = 60_000;
+
+const TaskYaml = z.object({
+  instruction: NonEmptyText,
+  parser_name: z.string().nullish(),
+  max_agent_timeout_sec: SecondsAsMs.nullish(),
+  max_test_timeout_sec: SecondsAsMs.nullish(),
+  run_tests_in_same_shell: Flag.nullish(),
+});
+
+/** Stands for a missing Compose file. */
+const PLAIN_SERVICE: Service = {
+  name: "client",
+  build: { context: ".", dockerfile: "Dockerfile" },
+  env: {},
+  resources: {},
+  statesCommand: true,
+  isOffline: false,
+};
+
+export function readTerminalBenchTask(folder: TaskFolder): Draft {
+  const path = folder.where("task.yaml");
+  const config = check(TaskYaml, parseYaml(folder.readText("task.yaml"), path), path);
+  const parser = config.parser_name ?? "pytest";
+  if (parser !== "pytest") throw unsupported(path, [`the parser "${parser}" (parser_name)`]);
+  if (config.run_tests_in_same_shell) {
+    throw unsupported(path, ["tests in the agent's shell (run_tests_in_same_shell)"]);
+  }
+  const service = folder.has(COMPOSE_FILE) ? readClientService(folder) : PLAIN_SERVICE;
+  const { build, platform } = service;
+  folder.require(TEST_SCRIPT, "grade the task");
+  const solutionScript = [SOLUTION_SCRIPT, KEYSTROKE_SOLUTION].find((file) => folder.has(file));
+  const files = new TaskFiles(folder, {
+    config: "task.yaml",
+    build,
+    testScript: TEST_SCRIPT,
+    solutionScript,
+  });
+  const warnings = [...files.warnings];
+  if (solutionScript === KEYSTROKE_SOLUTION) {
+    warnings.push(
+      `${folder.where(KEYSTROKE_SOLUTION)}: the oracle agent cannot replay keystrokes. ` +
+        `Add a ${SOLUTION_SCRIPT} for it.`,
+    );
+  }
+
+  return {
+    name: folder.name,
+    format: "terminal-bench-1",
+    instruction: instructionFrom(config.instruction, path),
+    image: build
+      ? { kind: "build", ...build, context: () => files.context(build), platform }
+      : { kind: "pull", reference: imageOf(folder, service), platform },
+    resources: service.resources,
+    sandbox: {
+      workdir: service.workdir,
+      env: { TEST_DIR, ...service.env },
+      command: service.command,
+      network: service.isOffline ? "no-network" : undefined,
+    },
+    setup: {},
+    timeLimits: {
+      agentMs: config.max_agent_timeout_sec ?? DEFAULT_AGENT_MS,
+      verifierMs: config.max_test_timeout_sec ?? DEFAULT_VERIFIER_MS,
+    },
+    verifier: {
+      kind: "pytest-summary",
+      files: () => files.program(TEST_SCRIPT, "tests"),
+      entry: TEST_SCRIPT,
+      env: {},
+    },
+    solution:
+      solutionScript === SOLUTION_SCRIPT
+        ? { files: () => files.program(SOLUTION_SCRIPT), entry: SOLUTION_SCRIPT, env: {} }
+        : null,
+    warnings,
+  };
+}
+
+function imageOf(folder: TaskFolder, { name, image }: Service): string {
+  if (image !== undefined) return image;
+  throw invalid(folder.where(COMPOSE_FILE), `"services.${name}" has no image. Add "build: .".`);
+}
+
+function readClientService(folder: TaskFolder): Service {
+  const service = readService(folder, COMPOSE_FILE, {
+    T_BENCH_TASK_DOCKER_CLIENT_IMAGE_NAME: STOCK_IMAGE,
+    T_BENCH_TASK_DOCKER_CLIENT_CONTAINER_NAME: folder.name,
+    T_BENCH_TASK_DOCKER_NAME_PREFIX: folder.name,
+    T_BENCH_TASK_LOGS_PATH: STOCK_LOGS,
+    T_BENCH_TASK_AGENT_LOGS_PATH: STOCK_LOGS,
+    T_BENCH_CONTAINER_LOGS_PATH: "/logs",
+    T_BENCH_CONTAINER_AGENT_LOGS_PATH: "/agent-logs",
+    T_BENCH_TEST_DIR: TEST_DIR,
+  });
+  if (service.statesCommand) return service;
+  throw unsupported(
+    folder.where(COMPOSE_FILE),
+    ["running the image's own command"],
+    `Write the command out, as "services.${service.name}.command".`,
+  );
+}
