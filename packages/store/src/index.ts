@@ -1,1 +1,4 @@
-export {};
+export { packFolder, unpackFolder } from "./archive.ts";
+export { openFolderStore } from "./folder-store.ts";
+export { ATTEMPT_QUEUE, connectRedis, describeRedis, POOL_KEY } from "./redis.ts";
+export type { Blobs, Records, Store } from "./store.ts";
