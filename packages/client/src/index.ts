@@ -1,1 +1,4 @@
 export type { Peer } from "./http.ts";
+export { remoteSlot } from "./node/remote-slot.ts";
+export { RemotePool } from "./scheduler/remote-pool.ts";
+export { SchedulerClient, type SchedulerClientOptions } from "./scheduler/scheduler-client.ts";

@@ -9,3 +9,4 @@ export * from "./rollout-result.ts";
 export * from "./run.ts";
 export * from "./sandbox.ts";
 export * from "./task.ts";
+export * from "./scheduler-api.ts";

@@ -1,0 +1,141 @@
+import {
+  Attempt,
+  type AttemptOutcome,
+  type Claim,
+  LeaseReply,
+  type LeaseRequest,
+  type NodeReport,
+  NodeReportReply,
+  PoolStatus,
+  RenewalReply,
+  ResultsPage,
+  RunList,
+  type RunnerReport,
+  RunnerReportReply,
+  type RunRequest,
+  RunStatus,
+  SlotpoolError,
+} from "@slotpool/protocol";
+import { type Call, callJson, callVoid, type Peer } from "../http.ts";
+import { RemoteBlobs } from "./remote-blobs.ts";
+
+const DEFAULT_PATIENCE_MS = 60_000;
+/** On top of a long poll's own wait. */
+const POLL_MARGIN_MS = 15_000;
+/** For calls that are made again soon: one that hangs must not hold up the next. */
+const HEARTBEAT_TIMEOUT_MS = 5000;
+
+export interface SchedulerClientOptions {
+  url: string;
+  apiKey: string;
+  /** How long a call keeps trying while the scheduler is away or busy. */
+  patienceMs?: number;
+}
+
+interface Poll {
+  waitMs: number;
+  signal?: AbortSignal;
+}
+
+/** One method for each route of the scheduler. */
+export class SchedulerClient {
+  readonly blobs: RemoteBlobs;
+  readonly #peer: Peer;
+
+  constructor({ url, apiKey, patienceMs = DEFAULT_PATIENCE_MS }: SchedulerClientOptions) {
+    if (!/^https?:\/\//i.test(url) || !URL.canParse(url)) {
+      throw new SlotpoolError(
+        "invalid_config",
+        `"${url}" is not the address of a scheduler. Give one such as http://127.0.0.1:8000.`,
+      );
+    }
+    const unreachable = "scheduler_unreachable";
+    this.#peer = { name: "the scheduler", url, apiKey, unreachable, patienceMs };
+    this.blobs = new RemoteBlobs(this.#peer);
+  }
+
+  /** Opens the pool's nodes too. */
+  get apiKey(): string {
+    return this.#peer.apiKey;
+  }
+
+  status(signal?: AbortSignal): Promise<PoolStatus> {
+    return callJson(this.#peer, { method: "GET", path: "/v1/status", signal }, PoolStatus);
+  }
+
+  reportNode(report: NodeReport, signal?: AbortSignal): Promise<NodeReportReply> {
+    return callJson(this.#peer, heartbeat("/v1/nodes/report", report, signal), NodeReportReply);
+  }
+
+  /** Joins the line, or asks again. Throws `never_fits`, or `lease_ended` once the id is spent. */
+  askLease(leaseId: string, request: LeaseRequest, poll: Poll): Promise<LeaseReply> {
+    const call = longPoll({ method: "PUT", path: pathOf("leases", leaseId), json: request }, poll);
+    return callJson(this.#peer, call, LeaseReply);
+  }
+
+  renewLeases(leaseIds: string[], signal?: AbortSignal): Promise<RenewalReply> {
+    return callJson(this.#peer, heartbeat("/v1/leases/renew", { leaseIds }, signal), RenewalReply);
+  }
+
+  /** Gives the slots back, or leaves the line. */
+  releaseLease(leaseId: string, signal?: AbortSignal): Promise<void> {
+    return callVoid(this.#peer, { method: "DELETE", path: pathOf("leases", leaseId), signal });
+  }
+
+  submitRun(runId: string, request: RunRequest, signal?: AbortSignal): Promise<RunStatus> {
+    const path = pathOf("runs", runId);
+    return callJson(this.#peer, { method: "PUT", path, json: request, signal }, RunStatus);
+  }
+
+  runStatus(runId: string, signal?: AbortSignal): Promise<RunStatus> {
+    return callJson(this.#peer, { method: "GET", path: pathOf("runs", runId), signal }, RunStatus);
+  }
+
+  listRuns(page: { offset?: number; limit?: number } = {}, signal?: AbortSignal): Promise<RunList> {
+    return callJson(this.#peer, { method: "GET", path: "/v1/runs", query: page, signal }, RunList);
+  }
+
+  cancelRun(runId: string, signal?: AbortSignal): Promise<RunStatus> {
+    const path = `${pathOf("runs", runId)}/cancel`;
+    return callJson(this.#peer, { method: "POST", path, signal }, RunStatus);
+  }
+
+  /** Results from `cursor` on. With none yet, waits up to `waitMs` for one. */
+  results(runId: string, { cursor, ...poll }: Poll & { cursor: number }): Promise<ResultsPage> {
+    const path = `${pathOf("runs", runId)}/results`;
+    const call = longPoll({ method: "GET", path, query: { cursor } }, poll);
+    return callJson(this.#peer, call, ResultsPage);
+  }
+
+  reportRunner(report: RunnerReport, signal?: AbortSignal): Promise<RunnerReportReply> {
+    return callJson(this.#peer, heartbeat("/v1/runners/report", report, signal), RunnerReportReply);
+  }
+
+  /** Throws `lease_ended` if the attempt is over, and `conflict` if it has another claim. */
+  claimAttempt(leaseId: string, claim: Claim, signal?: AbortSignal): Promise<Attempt> {
+    const path = `${pathOf("attempts", leaseId)}/claim`;
+    return callJson(this.#peer, { method: "POST", path, json: claim, signal }, Attempt);
+  }
+
+  /** Throws `lease_ended` if the attempt ended before its result came. */
+  finishAttempt(leaseId: string, outcome: AttemptOutcome, signal?: AbortSignal): Promise<void> {
+    const path = `${pathOf("attempts", leaseId)}/result`;
+    return callVoid(this.#peer, { method: "POST", path, json: outcome, signal });
+  }
+
+  /** Returns the rollout to the line, without counting this attempt. */
+  handBackAttempt(leaseId: string, claim: Claim, signal?: AbortSignal): Promise<void> {
+    const path = `${pathOf("attempts", leaseId)}/hand-back`;
+    return callVoid(this.#peer, { method: "POST", path, json: claim, signal });
+  }
+}
+
+const pathOf = (kind: string, id: string): string => `/v1/${kind}/${encodeURIComponent(id)}`;
+
+function longPoll(call: Call, { waitMs, signal }: Poll): Call {
+  return { ...call, query: { ...call.query, waitMs }, signal, timeoutMs: waitMs + POLL_MARGIN_MS };
+}
+
+function heartbeat(path: string, json: unknown, signal: AbortSignal | undefined): Call {
+  return { method: "POST", path, json, signal, timeoutMs: HEARTBEAT_TIMEOUT_MS };
+}

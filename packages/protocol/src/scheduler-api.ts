@@ -1,0 +1,94 @@
+import { z } from "zod";
+import { Digest } from "./blobs.ts";
+import { WireError } from "./errors.ts";
+import { NodeCapacity } from "./node-report.ts";
+import { SlotGrant, Waiting } from "./pool.ts";
+import { RolloutConfig, RolloutSecrets } from "./rollout-config.ts";
+import { RolloutResult } from "./rollout-result.ts";
+import { RunStatus } from "./run.ts";
+import { Id } from "./sandbox.ts";
+import { Task } from "./task.ts";
+
+/** The reply to `GET /v1/status`. */
+export const PoolStatus = z.object({
+  nodes: z.array(
+    z.object({
+      nodeId: Id,
+      url: z.string(),
+      capacity: NodeCapacity,
+      freeSlots: z.int(),
+      /** Whether it gets work. If not, `problem` says why. */
+      healthy: z.boolean(),
+      problem: z.string().nullable(),
+    }),
+  ),
+  runners: z.array(z.object({ runnerId: Id, capacity: z.int(), busy: z.int() })),
+  /** Leases and rollouts in the line. */
+  waiting: z.int(),
+});
+export type PoolStatus = z.infer<typeof PoolStatus>;
+
+/** The reply to `PUT /v1/leases/:leaseId?waitMs=N`. Each such call also renews the lease. */
+export const LeaseReply = z.discriminatedUnion("state", [
+  Waiting.extend({ state: z.literal("waiting") }),
+  z.object({
+    state: z.literal("granted"),
+    grants: z.array(SlotGrant),
+    /** The lease ends once it has gone this long without renewal. */
+    ttlMs: z.int().positive(),
+  }),
+]);
+export type LeaseReply = z.infer<typeof LeaseReply>;
+
+/** The most leases that one call renews, and so the most attempts that one runner takes. */
+export const MAX_RENEWALS = 2000;
+
+/** The body of `POST /v1/leases/renew`. */
+export const Renewal = z.object({ leaseIds: z.array(Id).max(MAX_RENEWALS) });
+
+export const RenewalReply = z.object({
+  /** The leases whose work must stop: `lease_ended`, or `cancelled` for an attempt. */
+  stop: z.array(z.object({ leaseId: Id, error: WireError })),
+});
+export type RenewalReply = z.infer<typeof RenewalReply>;
+
+/** The body of `POST /v1/runners/report`, which also renews the leases of the runner's attempts. */
+export const RunnerReport = Renewal.extend({
+  runnerId: Id,
+  /** Attempts that it runs at once; 0 when it is leaving. */
+  capacity: z.int().min(0).max(MAX_RENEWALS),
+});
+export type RunnerReport = z.infer<typeof RunnerReport>;
+
+export const RunnerReportReply = RenewalReply.extend({ nextReportMs: z.int().positive() });
+export type RunnerReportReply = z.infer<typeof RunnerReportReply>;
+
+/** The data of a BullMQ job. An attempt goes by the id of its lease. */
+export const AttemptJob = z.object({ version: z.literal(1), leaseId: Id });
+export type AttemptJob = z.infer<typeof AttemptJob>;
+
+/** The body of `POST /v1/attempts/:leaseId/claim` and `/hand-back`. */
+export const Claim = z.object({
+  runnerId: Id,
+  /** New for each delivery of a job, which tells a repeated request from a second delivery. */
+  claimId: Id,
+});
+export type Claim = z.infer<typeof Claim>;
+
+/** The reply to a claim. No other reply holds a run's secrets. */
+export const Attempt = z.object({
+  rolloutId: z.string(),
+  grant: SlotGrant,
+  task: Task,
+  config: RolloutConfig,
+  secrets: RolloutSecrets,
+});
+export type Attempt = z.infer<typeof Attempt>;
+
+/** The body of `POST /v1/attempts/:leaseId/result`. */
+export const AttemptOutcome = Claim.extend({ result: RolloutResult, files: Digest.nullable() });
+export type AttemptOutcome = z.infer<typeof AttemptOutcome>;
+
+/** The reply to `GET /v1/runs?offset=N&limit=N`, newest first. */
+export const RunList = z.object({ runs: z.array(RunStatus), total: z.int() });
+export type RunList = z.infer<typeof RunList>;
