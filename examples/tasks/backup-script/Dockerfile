@@ -1,0 +1,3 @@
+FROM slotpool-base:1
+WORKDIR /app
+COPY backup.sh .

@@ -1,0 +1,4 @@
+#!/bin/bash
+cd $1
+tar -czf $2 $(ls | grep -v .tmp)
+exit 0

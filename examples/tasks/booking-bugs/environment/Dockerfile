@@ -1,0 +1,4 @@
+FROM slotpool-base:1
+RUN useradd --create-home developer && install -d -o developer /app
+COPY --chown=developer bookings.py /app/
+WORKDIR /app
