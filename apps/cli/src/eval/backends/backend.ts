@@ -1,0 +1,46 @@
+import type { Digest, Task } from "@slotpool/protocol";
+import type { TaskSource } from "@slotpool/tasks";
+import type { Settings } from "../config/settings.ts";
+import type { Progress } from "../display/progress.ts";
+import type { Work } from "../plan.ts";
+import type { OutputFolder } from "../results/output-folder.ts";
+import type { Outcome, Trial } from "../results/run-info.ts";
+
+/** What a running eval lends to its backend. */
+export interface Session {
+  settings: Settings;
+  /** Tasks at a time; null fills the pool. */
+  workers: number | null;
+  output: OutputFolder;
+  progress: Progress;
+  /** Aborts, with a `cancelled` error, on Ctrl-C. */
+  signal: AbortSignal;
+}
+
+/** Where rollouts run: one for each `env_type`. Opening one checks that it can work. */
+export interface Backend {
+  /** Completes "Running … on". */
+  description: string;
+  /** Records a result for each rollout, but for those that are cancelled. */
+  run(work: readonly Work[], session: Session): Promise<void>;
+  /** Returns once nothing of the eval's is left running. */
+  close(): Promise<void>;
+}
+
+/** A sink whose uploads, where it has any to make, stop on Ctrl-C. */
+export interface TaskSink {
+  put(bytes: AsyncIterable<Uint8Array>, signal: AbortSignal): Promise<Digest>;
+}
+
+export async function packTask(
+  source: TaskSource,
+  blobs: TaskSink,
+  { settings, signal }: Session,
+): Promise<Task> {
+  const task = await source.pack({ put: (bytes) => blobs.put(bytes, signal) });
+  return { ...task, resources: { ...task.resources, ...settings.resources } };
+}
+
+export async function finish(session: Session, trial: Trial, outcome: Outcome): Promise<void> {
+  session.progress.finished(await session.output.record(trial, outcome));
+}

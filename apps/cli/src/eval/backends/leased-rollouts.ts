@@ -1,0 +1,130 @@
+// The agent loop in this process, on slots leased one at a time: `docker` and `remote_docker`.
+import { randomUUID } from "node:crypto";
+import { rm } from "node:fs/promises";
+import { setTimeout as sleep } from "node:timers/promises";
+import {
+  type BlobSource,
+  type Failure,
+  failedResult,
+  type Lease,
+  type Pool,
+  type RolloutResult,
+  shouldRetry,
+  type Task,
+} from "@slotpool/protocol";
+import { runRollout } from "@slotpool/rollout";
+import type { TaskSource } from "@slotpool/tasks";
+import type { Work } from "../plan.ts";
+import type { Trial } from "../results/run-info.ts";
+import { finish, packTask, type Session, type TaskSink } from "./backend.ts";
+import { visitEach, withLinkedSignal } from "./concurrency.ts";
+
+const FIRST_BACKOFF_MS = 500;
+const MAX_BACKOFF_MS = 8000;
+/** When filling the pool, one rollout waits behind each slot, so that no slot stands idle. */
+const ROLLOUTS_PER_SLOT = 2;
+
+export interface Leasing {
+  pool: Pool;
+  blobs: BlobSource & TaskSink;
+  slots: number;
+}
+
+interface Rollout {
+  trial: Trial;
+  pack: () => Promise<Task>;
+}
+
+export function runLeased(
+  leasing: Leasing,
+  work: readonly Work[],
+  session: Session,
+): Promise<void> {
+  const groups = work.map(({ source, trajIndexes }) => {
+    const pack = packOnce(source, leasing.blobs, session);
+    return trajIndexes.map((i) => ({ trial: session.output.newTrial(source.name, i), pack }));
+  });
+  const runAll = (rollouts: Rollout[], limit: number, signal: AbortSignal): Promise<void> =>
+    visitEach(rollouts, limit, signal, (rollout, signal) =>
+      runToResult(rollout, leasing, { ...session, signal }),
+    );
+  if (session.workers === null) {
+    return runAll(groups.flat(), leasing.slots * ROLLOUTS_PER_SLOT, session.signal);
+  }
+  return visitEach(groups, session.workers, session.signal, (group, signal) =>
+    runAll(group, group.length, signal),
+  );
+}
+
+/** Packs when the first rollout asks, and again only after a failure. */
+function packOnce(source: TaskSource, blobs: TaskSink, session: Session): () => Promise<Task> {
+  let packed: Promise<Task> | undefined;
+  return () => {
+    packed ??= packTask(source, blobs, session).catch((error: unknown) => {
+      packed = undefined;
+      throw error;
+    });
+    return packed;
+  };
+}
+
+async function runToResult(rollout: Rollout, leasing: Leasing, session: Session): Promise<void> {
+  const { trial } = rollout;
+  const { progress, signal } = session;
+  const earlierFailures: Failure[] = [];
+  try {
+    for (let attempt = 1; !signal.aborted; attempt++) {
+      const result = await attemptOnce(rollout, leasing, session);
+      const { failure } = result;
+      if (failure && signal.aborted) return;
+      if (!failure || !shouldRetry(result, attempt, session.settings.rollout.maxAttempts)) {
+        return await finish(session, trial, { result, earlierFailures });
+      }
+      earlierFailures.push(failure);
+      progress.retrying(trial, failure);
+      const backoffMs = Math.min(FIRST_BACKOFF_MS * 2 ** (attempt - 1), MAX_BACKOFF_MS);
+      await sleep(backoffMs, undefined, { signal }).catch(() => {});
+      await rm(session.output.folderOf(trial), { recursive: true, force: true });
+    }
+  } finally {
+    progress.left(trial);
+  }
+}
+
+async function attemptOnce(
+  { trial, pack }: Rollout,
+  { pool, blobs }: Leasing,
+  { settings, output, progress, signal }: Session,
+): Promise<RolloutResult> {
+  let task: Task;
+  let lease: Lease;
+  progress.entered(trial, "lease");
+  try {
+    task = await pack();
+    lease = await pool.acquire(
+      { resources: task.resources, label: trial.uid },
+      { signal, onWait: ({ reason }) => progress.waiting(reason) },
+    );
+  } catch (error) {
+    return failedResult("lease", error);
+  }
+  try {
+    const [slot] = lease.slots;
+    if (slot === undefined) return failedResult("lease", new Error("The lease holds no slot."));
+    return await withLinkedSignal([signal, lease.signal], (either) =>
+      runRollout({
+        rolloutId: randomUUID(),
+        slot,
+        task,
+        config: settings.rollout,
+        secrets: settings.secrets,
+        blobs,
+        folder: output.folderOf(trial),
+        signal: either.signal,
+        onStage: (stage) => progress.entered(trial, stage),
+      }),
+    );
+  } finally {
+    await lease.release();
+  }
+}

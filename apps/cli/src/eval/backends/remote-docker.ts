@@ -1,0 +1,49 @@
+import { RemotePool, SchedulerClient } from "@slotpool/client";
+import { SlotpoolError } from "@slotpool/protocol";
+import { request } from "undici";
+import type { Settings } from "../config/settings.ts";
+import { counted } from "../display/words.ts";
+import type { Backend } from "./backend.ts";
+import { runLeased } from "./leased-rollouts.ts";
+import { checkPool, OUTAGE_PATIENCE_MS, type PoolNode, slotsOf } from "./pool-check.ts";
+
+const PROBE_TIMEOUT_MS = 10_000;
+
+export async function openRemoteDocker(
+  { scheduler }: Settings,
+  signal: AbortSignal,
+  warn: (message: string) => void,
+): Promise<Backend> {
+  const { nodes } = await checkPool(scheduler, signal);
+  const answers = await Promise.all(nodes.map(isReachable));
+  const silent = nodes.filter((_, index) => !answers[index]);
+  if (silent.length > 0) {
+    const message =
+      `Cannot reach ${silent.length} of the pool's ${counted(nodes.length, "node")} from here ` +
+      `(${silent.map(({ url }) => url).join(", ")}), as remote_docker must. Open the way, give ` +
+      "each node an --advertise-url that works from here, or use env_type farm.";
+    if (silent.length === nodes.length) throw new SlotpoolError("node_lost", message);
+    warn(message);
+  }
+
+  const client = new SchedulerClient({ ...scheduler, patienceMs: OUTAGE_PATIENCE_MS });
+  const pool = new RemotePool(client);
+  const slots = slotsOf(nodes);
+  return {
+    description: `the pool at ${scheduler.url} (${counted(slots, "slot")})`,
+    run: (work, session) => runLeased({ pool, blobs: client.blobs, slots }, work, session),
+    close: () => pool.close(),
+  };
+}
+
+async function isReachable({ url }: PoolNode): Promise<boolean> {
+  try {
+    const { statusCode, body } = await request(`${url.replace(/\/+$/, "")}/health`, {
+      signal: AbortSignal.timeout(PROBE_TIMEOUT_MS),
+    });
+    await body.dump();
+    return statusCode === 200;
+  } catch {
+    return false;
+  }
+}

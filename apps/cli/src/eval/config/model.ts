@@ -1,0 +1,117 @@
+import type { ModelConfig } from "@slotpool/protocol";
+import type { Environment } from "./interpolate.ts";
+import { invalidConfig } from "./layers.ts";
+import type { ModelSection } from "./schema.ts";
+import { isTree } from "./tree.ts";
+import { looksSecret } from "./unused-keys.ts";
+
+interface Platform {
+  /** Read in order, when the config gives no key. */
+  keyVariables: string[];
+  /** Read in order, when the config gives no URL. */
+  urlVariables?: string[];
+  defaultUrl?: string;
+}
+
+const PLATFORMS = new Map<string, Platform>(
+  Object.entries({
+    sglang: { keyVariables: ["SGLANG_API_KEY"], defaultUrl: "http://localhost:30000/v1" },
+    vllm: { keyVariables: ["VLLM_API_KEY"], defaultUrl: "http://localhost:8000/v1" },
+    "llama.cpp": { keyVariables: ["LLAMA_API_KEY"], defaultUrl: "http://localhost:8080/v1" },
+    openai: {
+      keyVariables: ["OPENAI_API_KEY"],
+      urlVariables: ["OPENAI_API_BASE_URL", "OPENAI_BASE_URL"],
+      defaultUrl: "https://api.openai.com/v1",
+    },
+    azure: {
+      keyVariables: ["AZURE_OPENAI_API_KEY"],
+      urlVariables: ["AZURE_OPENAI_BASE_URL", "AZURE_OPENAI_ENDPOINT"],
+    },
+    moonshot: { keyVariables: ["MOONSHOT_API_KEY"], defaultUrl: "https://api.moonshot.ai/v1" },
+    modelscope: {
+      keyVariables: ["MODELSCOPE_API_KEY", "MODELSCOPE_SDK_TOKEN"],
+      defaultUrl: "https://api-inference.modelscope.cn/v1",
+    },
+    tito: { keyVariables: [] },
+    "openai-compatible-model": {
+      keyVariables: ["OPENAI_COMPATIBILITY_API_KEY"],
+      urlVariables: ["OPENAI_COMPATIBILITY_API_BASE_URL"],
+    },
+  }),
+);
+
+/** So that `openai_compatible_model`, `llama_cpp` and `vLLM` are found too. */
+const lettersOf = (name: string): string => name.toLowerCase().replace(/[^a-z]/g, "");
+
+export function resolveModel(
+  section: ModelSection,
+  env: Environment,
+  locate: (key: string) => string,
+): { model: ModelConfig; apiKey: string | undefined; warnings: string[] } {
+  const at = (name: string): string => locate(`terminal_env.model.${name}`);
+  const firstSet = (names: string[] = []): string | undefined =>
+    names.map((name) => env[name]?.trim()).find(Boolean);
+  const [platformName, platform] =
+    [...PLATFORMS].find(([name]) => lettersOf(name) === lettersOf(section.model_platform)) ?? [];
+  const unknown = `The platform "${section.model_platform}" (${at("model_platform")}) is unknown`;
+
+  const url = section.url.trim() || firstSet(platform?.urlVariables) || platform?.defaultUrl;
+  if (url === undefined) {
+    const variable = platform?.urlVariables?.[0];
+    throw invalidConfig(
+      platform
+        ? `The platform ${platformName} has no default address. Set terminal_env.model.url` +
+            `${variable ? ` or ${variable}` : ""}.`
+        : `${unknown}. Use one of ${[...PLATFORMS.keys()].join(", ")}, or set ` +
+            "terminal_env.model.url to an OpenAI-compatible API.",
+    );
+  }
+  checkUrl(url, at("url"), "terminal_env.model.api_key");
+  if (section.model_type === "") {
+    throw invalidConfig("No model is named. Set terminal_env.model.model_type to its name.");
+  }
+
+  const { extra_body: extraBody, ...parameters } = section.model_config_dict;
+  if (extraBody != null && !isTree(extraBody)) {
+    throw invalidConfig(`Cannot use ${at("model_config_dict.extra_body")}: it must be a map.`);
+  }
+  return {
+    model: {
+      ...(platformName === "azure"
+        ? { dialect: "azure", apiVersion: azureVersion(url, env) }
+        : { dialect: "openai" }),
+      url,
+      name: section.model_type,
+      parameters: { ...parameters, ...extraBody },
+      requestTimeoutMs: Math.ceil(section.request_timeout_sec * 1000),
+      maxRetries: section.max_retries,
+    },
+    apiKey:
+      section.api_key.trim() ||
+      firstSet(["SLOTPOOL_MODEL_API_KEY", ...(platform?.keyVariables ?? [])]),
+    warnings: platform ? [] : [`${unknown}, so ${url} is taken to be OpenAI-compatible.`],
+  };
+}
+
+function azureVersion(url: string, env: Environment): string {
+  const version =
+    new URL(url).searchParams.get("api-version") || env.AZURE_API_VERSION || env.OPENAI_API_VERSION;
+  if (version) return version;
+  throw invalidConfig("The platform azure needs an API version. Export AZURE_API_VERSION.");
+}
+
+/** An address appears in messages, outputs and a run's manifest, so it may not carry a key. */
+export function checkUrl(text: string, where: string, keyName: string): void {
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  if (url === undefined || !/^https?:$/.test(url.protocol)) {
+    throw invalidConfig(`Cannot use ${where}: it must be a URL that starts http:// or https://.`);
+  }
+  const names = [...url.searchParams.keys()];
+  const hasKey = names.some((name) => looksSecret(name) || /(?:key|^code|^sig)$/i.test(name));
+  if (url.username || url.password || hasKey) {
+    throw invalidConfig(
+      `Cannot use ${where}: it holds a key or a password, and addresses are logged and stored. ` +
+        `Move the key to ${keyName}.`,
+    );
+  }
+}

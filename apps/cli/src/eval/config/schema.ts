@@ -1,0 +1,156 @@
+import {
+  MAX_COMMAND_TIMEOUT_MS,
+  ModelConfig,
+  RewardFunction,
+  RolloutConfig,
+  SHELL_TOOLS,
+  ToolLoopConfig,
+  ToolName,
+} from "@slotpool/protocol";
+import { z } from "zod";
+
+const DECIMAL = /^\s*[+-]?\d[\d_]*(\.\d*)?(e[+-]?\d+)?\s*$/i;
+
+/** Environment variables and quoted values are text, which OmegaConf converts; so do we. */
+function numeric<T extends z.ZodType>(schema: T): z.ZodPreprocess<T> {
+  return z.preprocess(
+    (value) =>
+      typeof value === "string" && DECIMAL.test(value) ? Number(value.replaceAll("_", "")) : value,
+    schema,
+  );
+}
+
+const flag = z.preprocess(
+  (value) => z.stringbool().safeParse(String(value)).data ?? value,
+  z.boolean("must be true or false"),
+);
+const text = z.string("must be text");
+const whole = (min: number, max = 2 ** 31 - 1): z.ZodPreprocess<z.ZodInt> =>
+  numeric(z.int(`must be a whole number from ${min} to ${max}`).min(min).max(max));
+const MAX_SECONDS = MAX_COMMAND_TIMEOUT_MS / 1000;
+const seconds = numeric(
+  z.number(`must be a number of seconds, above 0 and up to ${MAX_SECONDS}`).gt(0).max(MAX_SECONDS),
+);
+const oneOf = <const T extends readonly string[]>(names: T): z.ZodEnum<{ [K in T[number]]: K }> =>
+  z.enum(names, `must be one of ${names.join(", ")}`);
+const section = <T extends z.ZodRawShape>(shape: T): z.ZodObject<T> =>
+  z.object(shape, "must be a map of keys");
+
+/** A key of SETA's that changes nothing here. It is accepted with a warning, then dropped. */
+const ignored = z.unknown().optional();
+
+const loop = ToolLoopConfig.omit({ kind: true, model: true }).parse({});
+const calls = ModelConfig.pick({ requestTimeoutMs: true, maxRetries: true }).parse({});
+const { maxAttempts } = RolloutConfig.pick({ maxAttempts: true }).parse({});
+
+const Model = section({
+  model_platform: text.default("sglang"),
+  model_type: text.default(""),
+  url: text.default(""),
+  api_key: text.default(""),
+  model_config_dict: z.record(z.string(), z.unknown(), "must be a map").default({}),
+  request_timeout_sec: seconds.default(calls.requestTimeoutMs / 1000),
+  max_retries: whole(0, 100).default(calls.maxRetries),
+  tito_enabled: ignored,
+  tito_validate: ignored,
+});
+export type ModelSection = z.infer<typeof Model>;
+
+const Agent = section({
+  agent: oneOf(["train_agent", "tito_train_agent", "noop", "oracle"]).default("train_agent"),
+  prompt: oneOf(ToolLoopConfig.shape.prompt.unwrap().options).default(loop.prompt),
+  max_total_tokens: whole(1).default(loop.maxTotalTokens),
+  max_completion_tokens: whole(1).default(loop.maxCompletionTokens),
+  max_iteration: whole(1).default(loop.maxTurns),
+  tool_names: z.array(oneOf(ToolName.options), "must be a list").default([...SHELL_TOOLS]),
+  thinking: flag.default(loop.thinking),
+  max_parallel_tool_calls: whole(0).default(loop.maxParallelToolCalls),
+  parallel_internal_tools: flag.default(loop.concurrentTools),
+});
+
+const Runtime = section({
+  env_type: z
+    .enum(["docker", "remote_docker", "farm"], {
+      error: ({ input }) =>
+        `must be docker, remote_docker or farm${input === "daytona" ? "; daytona is not supported" : ""}`,
+    })
+    .default("docker"),
+  scheduler_url: text.default("http://127.0.0.1:8000"),
+  node_api_key: text.default(""),
+  override_cpus: numeric(z.number("must be a number, at least 0.01").min(0.01))
+    .nullable()
+    .default(null),
+  override_memory_mb: whole(6).nullable().default(null),
+  max_attempts: whole(1, 20).default(maxAttempts),
+  override_storage_mb: ignored,
+  toolkit: ignored,
+  trial_root: ignored,
+});
+
+const Env = section({
+  reward_fn: oneOf(RewardFunction.options).default("pass_ratio"),
+  /** No defaults: a limit that is not written is the task's own. */
+  task_timeouts: section({
+    _reset_env: seconds.nullish(),
+    agent_astep: seconds.nullish(),
+    _evaluate_completion_sync: seconds.nullish(),
+    _reset_agent: ignored,
+    _cleanup: ignored,
+  }).prefault({}),
+  allowed_variables: z
+    .array(text.regex(/^[A-Za-z_]\w*$/, "must list names of variables alone"), "must be a list")
+    .default([]),
+});
+
+/** SETA's eval config, with our additions. */
+export const EvalConfig = section({
+  terminal_env: section({
+    model: Model.nullable().prefault({}),
+    agent: Agent.prefault({}),
+    runtime: Runtime.prefault({}),
+    env: Env.prefault({}),
+  }).prefault({}),
+  n_trajs: whole(1, 100_000).default(1),
+  /** Null fills the pool. */
+  workers: whole(1).nullable().default(4),
+  dataset: text.min(1, "must name a folder of tasks").default("seta-env-v2"),
+  output_dir: text.default("outputs/eval"),
+  experiment_name: text.default("eval"),
+  trial_name: text.default(""),
+  rank: whole(0).default(0),
+  world_size: whole(1).default(1),
+  seed: ignored,
+  defaults: ignored,
+  hydra: ignored,
+});
+export type EvalConfig = z.infer<typeof EvalConfig>;
+
+export type KeyKind = "section" | "map" | "text" | "value";
+
+function keysOf(object: z.ZodObject, prefix: string): [string, KeyKind][] {
+  return Object.entries(object.shape).flatMap(([name, wrapped]): [string, KeyKind][] => {
+    let schema: unknown = wrapped;
+    while (
+      schema instanceof z.ZodDefault ||
+      schema instanceof z.ZodPrefault ||
+      schema instanceof z.ZodNullable
+    ) {
+      schema = schema.unwrap();
+    }
+    const key = prefix + name;
+    if (schema instanceof z.ZodObject) return [[key, "section"], ...keysOf(schema, `${key}.`)];
+    if (schema instanceof z.ZodRecord) return [[key, "map"]];
+    return [[key, schema instanceof z.ZodString ? "text" : "value"]];
+  });
+}
+
+/** Every dotted key. Only a section has known keys under it. */
+export const KEYS: ReadonlyMap<string, KeyKind> = new Map(keysOf(EvalConfig, ""));
+
+export const MODEL = ["terminal_env", "model"] as const;
+export const MODEL_KEY = [...MODEL, "api_key"] as const;
+export const POOL_KEY = ["terminal_env", "runtime", "node_api_key"] as const;
+
+export function needsModel(agent: unknown): boolean {
+  return agent !== "noop" && agent !== "oracle";
+}

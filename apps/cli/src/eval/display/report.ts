@@ -1,0 +1,89 @@
+import { inertLine } from "../results/inert.ts";
+import type { Interval } from "../results/statistics.ts";
+import type { Summary, TaskSummary } from "../results/summary.ts";
+import { counted, listCounts, percent } from "./words.ts";
+
+const MAX_TASK_ROWS = 100;
+const MAX_NAME_LENGTH = 48;
+
+const range = ({ low, high }: Interval): string => `${percent(low)} to ${percent(high)}`;
+
+/** What a person reads at the end of an eval. */
+export function report(summary: Summary): string {
+  const sections = [taskTable(summary.tasks), columns(headlines(summary)), filesOf(summary)];
+  const text = sections
+    .filter((lines) => lines.length > 0)
+    .map((lines) => lines.map((line) => inertLine(line)).join("\n"))
+    .join("\n\n");
+  return `\n${text}\n`;
+}
+
+function taskTable(tasks: readonly TaskSummary[]): string[] {
+  if (tasks.length === 0) return [];
+  const rows = tasks
+    .slice(0, MAX_TASK_ROWS)
+    .map((task) => [
+      inertLine(task.task_name, MAX_NAME_LENGTH),
+      `${task.pass_count}/${task.trajs - task.null_count}`,
+      task.mean_reward?.toFixed(3) ?? "-",
+      listCounts(Object.entries(task.failures_by_cause)),
+    ]);
+  const hasNulls = tasks.some((task) => task.null_count > 0);
+  const more = tasks.length - rows.length;
+  return [
+    ...columns([["Task", "Passed", "Reward", hasNulls ? "No reward" : ""], ...rows]),
+    ...(more > 0 ? [`… and ${counted(more, "more task")}, in summary.json`] : []),
+  ];
+}
+
+function headlines(summary: Summary): string[][] {
+  const { reward, confidence_interval: interval, null_count: nulls } = summary;
+  const skipped = summary.skipped_tasks.map((task) => task.task_name);
+  const passAtK = Object.entries(summary.pass_at_k).map(([k, { value, tasks }]) => {
+    const note =
+      k === "1" && interval
+        ? ` (95% interval ${range(interval)}, over ${counted(tasks, "task")})`
+        : tasks === interval?.tasks
+          ? ""
+          : ` (over the ${counted(tasks, "task")} with ${k} rewards)`;
+    return [`pass@${k}`, percent(value) + note];
+  });
+  const causes = listCounts(Object.entries(summary.failures_by_cause));
+  const rows = [
+    ["Agent", agentOf(summary)],
+    ["Passed", `${summary.pass_count} of ${counted(summary.total_trajs, "rollout")}`],
+    ...passAtK,
+    ["Mean reward", reward.mean !== null && `${reward.mean.toFixed(4)} (${summary.reward_fn})`],
+    ["No reward", nulls > 0 && `${nulls}, left out of pass@k and the mean: ${causes}`],
+    ["Retried", summary.retried_count > 0 && counted(summary.retried_count, "rollout")],
+    ["Limits hit", listCounts(Object.entries(summary.limits_hit))],
+    ["Not run", skipped.length > 0 && `${counted(skipped.length, "task")}: ${skipped.join(", ")}`],
+    ["Unfinished", summary.unfinished_count > 0 && counted(summary.unfinished_count, "rollout")],
+  ];
+  return rows.filter((row): row is string[] => Boolean(row[1]));
+}
+
+function agentOf({ agent: { agent }, model_type: model }: Summary): string {
+  if (agent === "oracle") return "oracle: it ran each task's reference solution, with no model";
+  if (agent === "noop") return "noop: it left each task untouched, with no model";
+  return `${agent} with ${model}`;
+}
+
+function filesOf(summary: Summary): string[] {
+  const hasFailed = summary.null_count > 0 || summary.skipped_tasks.length > 0;
+  return [
+    `Files are in ${summary.output_folder}`,
+    `  summary.json, results.csv, trials/${hasFailed ? ", failed/" : ""}`,
+  ];
+}
+
+function columns(rows: readonly string[][]): string[] {
+  const width = (column: number): number =>
+    Math.max(...rows.map((row) => row[column]?.length ?? 0));
+  return rows.map((row) =>
+    row
+      .map((cell, column) => cell.padEnd(width(column)))
+      .join("  ")
+      .trimEnd(),
+  );
+}

@@ -1,0 +1,20 @@
+import { Id } from "@slotpool/protocol";
+import { z } from "zod";
+import { OUTPUT_FORMAT_VERSION } from "./run-info.ts";
+
+/** A run on a scheduler, and which of the eval's rollouts each of its groups holds. */
+export const FarmRun = z.object({
+  run_id: Id,
+  groups: z.array(z.object({ task_name: z.string(), traj_is: z.array(z.int().min(0)) })),
+});
+export type FarmRun = z.infer<typeof FarmRun>;
+
+/** eval_state.json: what a resume needs beyond the config and the trials. */
+export const EvalState = z.object({
+  format_version: z.literal(OUTPUT_FORMAT_VERSION),
+  /** What `--tasks` chose; null is the whole dataset. */
+  tasks: z.array(z.string()).nullable(),
+  /** Runs whose results may not all be in this folder yet. */
+  farm_runs: z.array(FarmRun),
+});
+export type EvalState = z.infer<typeof EvalState>;

@@ -1,0 +1,63 @@
+/** The rollouts of one task that have a reward, and how many of them passed. */
+export interface Tally {
+  graded: number;
+  passed: number;
+}
+
+export interface Interval {
+  low: number;
+  high: number;
+}
+
+const Z_95 = 1.959964;
+
+export const sum = (values: readonly number[]): number => values.reduce((a, b) => a + b, 0);
+export const mean = (values: readonly number[]): number => sum(values) / values.length;
+
+/** The sample variance; 0 below two values. */
+export function variance(values: readonly number[]): number {
+  if (values.length < 2) return 0;
+  const centre = mean(values);
+  return sum(values.map((value) => (value - centre) ** 2)) / (values.length - 1);
+}
+
+/** The unbiased estimate, 1 - C(n - c, k) / C(n, k), that one of k tries passes. Needs k <= n. */
+export function passAtK({ graded, passed }: Tally, k: number): number {
+  let allFail = 1;
+  for (let drawn = 0; drawn < k && allFail > 0; drawn++) {
+    allFail *= (graded - passed - drawn) / (graded - drawn);
+  }
+  return 1 - allFail;
+}
+
+/** Wilson's 95% interval for a rate seen over `trials` independent trials. */
+export function wilsonInterval(rate: number, trials: number): Interval {
+  const pull = Z_95 ** 2 / trials;
+  const centre = (rate + pull / 2) / (1 + pull);
+  const half = (Z_95 * Math.sqrt((rate * (1 - rate) + pull / 4) / trials)) / (1 + pull);
+  return { low: Math.max(0, centre - half), high: Math.min(1, centre + half) };
+}
+
+/** Student's 97.5% quantile by its series in 1/df: within 1% from three degrees of freedom on. */
+function studentQuantile(degrees: number): number {
+  return Z_95 + 2.3723 / degrees + 2.8225 / degrees ** 2 + 2.5558 / degrees ** 3;
+}
+
+/**
+ * A 95% interval for the mean of the tasks' pass rates. Rollouts of one task resemble each other,
+ * so this is Wilson's interval at the effective sample size that the spread between tasks shows.
+ * That size lies between the number of tasks and the number of rollouts. Where the spread cannot
+ * be measured (one task, or all rollouts alike), each task counts once.
+ */
+export function clusteredInterval(tallies: readonly Tally[]): Interval {
+  const rates = tallies.map(({ graded, passed }) => passed / graded);
+  const rate = mean(rates);
+  const tasks = rates.length;
+  if (tasks === 1 || rate === 0 || rate === 1) return wilsonInterval(rate, tasks);
+
+  const bySpread = (rate * (1 - rate) * tasks) / variance(rates);
+  const ifIndependent = tasks ** 2 / sum(tallies.map(({ graded }) => 1 / graded));
+  const fewTasksDiscount = (Z_95 / studentQuantile(tasks - 1)) ** 2;
+  const effective = Math.min(bySpread, ifIndependent) * fewTasksDiscount;
+  return wilsonInterval(rate, Math.max(tasks, effective));
+}

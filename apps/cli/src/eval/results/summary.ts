@@ -1,0 +1,188 @@
+import type { EvalConfig } from "../config/schema.ts";
+import { hasError, OUTPUT_FORMAT_VERSION, type Row } from "./run-info.ts";
+import {
+  clusteredInterval,
+  type Interval,
+  mean,
+  passAtK,
+  type Tally,
+  variance,
+  wilsonInterval,
+} from "./statistics.ts";
+
+/** A task that was not run at all. */
+export interface SkippedTask {
+  task_name: string;
+  cause: string;
+  message: string;
+}
+
+export interface TaskSummary {
+  task_name: string;
+  trajs: number;
+  null_count: number;
+  pass_count: number;
+  /** These three leave null rewards out. */
+  pass_rate: number | null;
+  interval: Interval | null;
+  mean_reward: number | null;
+  failures_by_cause: Record<string, number>;
+}
+
+export interface Summary {
+  trial_name: string;
+  experiment_name: string;
+  model_platform: string | null;
+  model_type: string | null;
+  dataset: string;
+  total_trajs: number;
+  error_count: number;
+  pass_count: number;
+  pass_ratio: number;
+  reward: { mean: number | null; std: number; min: number | null; max: number | null };
+  agent: {
+    agent: string;
+    prompt: string;
+    max_total_tokens: number;
+    max_completion_tokens: number;
+    max_iteration: number;
+  };
+  eval: { n_trajs: number; workers: number | null };
+
+  format_version: typeof OUTPUT_FORMAT_VERSION;
+  output_folder: string;
+  env_type: string;
+  reward_fn: string;
+  unfinished_count: number;
+  null_count: number;
+  retried_count: number;
+  /** By k. A task with fewer than k rewards is left out of that k. */
+  pass_at_k: Record<string, { value: number; tasks: number; nulls_left_out: number }>;
+  /** For pass@1. */
+  confidence_interval: (Interval & { level: 0.95; tasks: number; nulls_left_out: number }) | null;
+  limits_hit: Record<string, number>;
+  failures_by_cause: Record<string, number>;
+  skipped_tasks: SkippedTask[];
+  tasks: TaskSummary[];
+}
+
+export interface SummaryInput {
+  config: EvalConfig;
+  folder: string;
+  rows: readonly Row[];
+  skipped: readonly SkippedTask[];
+  unfinished: number;
+}
+
+export function summarize({ config, folder, rows, skipped, unfinished }: SummaryInput): Summary {
+  const { model, agent, runtime, env } = config.terminal_env;
+  const rewards = rewardsOf(rows).sort((a, b) => a - b);
+  const passCount = rows.filter((row) => row.passed).length;
+  const nulls = rows.length - rewards.length;
+  const tasks = [...groupByTask(rows)].map(([name, group]) => summarizeTask(name, group));
+  const tallies = tasks
+    .map((task) => ({ graded: task.trajs - task.null_count, passed: task.pass_count }))
+    .filter(({ graded }) => graded > 0);
+  return {
+    trial_name: config.trial_name,
+    experiment_name: config.experiment_name,
+    model_platform: model?.model_platform ?? null,
+    model_type: model?.model_type ?? null,
+    dataset: config.dataset,
+    total_trajs: rows.length,
+    error_count: rows.filter(hasError).length,
+    pass_count: passCount,
+    pass_ratio: rows.length > 0 ? round(passCount / rows.length) : 0,
+    reward: {
+      mean: rewards.length > 0 ? round(mean(rewards)) : null,
+      std: round(Math.sqrt(variance(rewards))),
+      min: rewards[0] ?? null,
+      max: rewards.at(-1) ?? null,
+    },
+    agent: {
+      agent: agent.agent,
+      prompt: agent.prompt,
+      max_total_tokens: agent.max_total_tokens,
+      max_completion_tokens: agent.max_completion_tokens,
+      max_iteration: agent.max_iteration,
+    },
+    eval: { n_trajs: config.n_trajs, workers: config.workers },
+
+    format_version: OUTPUT_FORMAT_VERSION,
+    output_folder: folder,
+    env_type: runtime.env_type,
+    reward_fn: env.reward_fn,
+    unfinished_count: unfinished,
+    null_count: nulls,
+    retried_count: rows.filter((row) => row.attempts > 1).length,
+    pass_at_k: passAtEachK(tallies, config.n_trajs, nulls),
+    confidence_interval:
+      tallies.length > 0
+        ? {
+            ...roundInterval(clusteredInterval(tallies)),
+            level: 0.95,
+            tasks: tallies.length,
+            nulls_left_out: nulls,
+          }
+        : null,
+    limits_hit: countEach(rows.flatMap((row) => [...new Set(row.limits_hit)])),
+    failures_by_cause: failuresByCause(rows),
+    skipped_tasks: [...skipped],
+    tasks,
+  };
+}
+
+function summarizeTask(name: string, rows: readonly Row[]): TaskSummary {
+  const rewards = rewardsOf(rows);
+  const graded = rewards.length;
+  const passed = rows.filter((row) => row.passed).length;
+  return {
+    task_name: name,
+    trajs: rows.length,
+    null_count: rows.length - graded,
+    pass_count: passed,
+    pass_rate: graded > 0 ? round(passed / graded) : null,
+    interval: graded > 0 ? roundInterval(wilsonInterval(passed / graded, graded)) : null,
+    mean_reward: graded > 0 ? round(mean(rewards)) : null,
+    failures_by_cause: failuresByCause(rows),
+  };
+}
+
+/** For the powers of two, 5, 10 and the whole group. */
+function passAtEachK(tallies: Tally[], groupSize: number, nulls: number): Summary["pass_at_k"] {
+  const powers = Array.from({ length: Math.log2(groupSize) + 1 }, (_, exponent) => 2 ** exponent);
+  return Object.fromEntries(
+    [...powers, 5, 10, groupSize].flatMap((k) => {
+      const values = tallies.filter(({ graded }) => graded >= k).map((tally) => passAtK(tally, k));
+      if (values.length === 0) return [];
+      return [[k, { value: round(mean(values)), tasks: values.length, nulls_left_out: nulls }]];
+    }),
+  );
+}
+
+function groupByTask(rows: readonly Row[]): Map<string, Row[]> {
+  const groups = new Map<string, Row[]>();
+  for (const row of rows) {
+    const group = groups.get(row.task_name) ?? [];
+    group.push(row);
+    groups.set(row.task_name, group);
+  }
+  return groups;
+}
+
+function failuresByCause(rows: readonly Row[]): Record<string, number> {
+  return countEach(rows.flatMap((row) => row.error_info.cause ?? []));
+}
+
+function countEach(names: readonly string[]): Record<string, number> {
+  const counts = new Map<string, number>();
+  for (const name of names) counts.set(name, (counts.get(name) ?? 0) + 1);
+  return Object.fromEntries(counts);
+}
+
+const rewardsOf = (rows: readonly Row[]): number[] => rows.flatMap((row) => row.reward ?? []);
+const round = (value: number): number => Number(value.toFixed(4));
+const roundInterval = ({ low, high }: Interval): Interval => ({
+  low: round(low),
+  high: round(high),
+});

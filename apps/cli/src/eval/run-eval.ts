@@ -1,0 +1,115 @@
+import { hasCause, SlotpoolError } from "@slotpool/protocol";
+import { checkModel } from "@slotpool/rollout";
+import type { Backend } from "./backends/backend.ts";
+import { openDocker } from "./backends/docker.ts";
+import { openFarm } from "./backends/farm.ts";
+import { openRemoteDocker } from "./backends/remote-docker.ts";
+import { unsavedKeys } from "./config/load.ts";
+import { Progress } from "./display/progress.ts";
+import { report } from "./display/report.ts";
+import { counted } from "./display/words.ts";
+import { describePlan } from "./dry-run.ts";
+import { type Execution, execute } from "./execute.ts";
+import { INTERRUPTED_EXIT_CODE, interruptibly } from "./interrupt.ts";
+import { countRollouts } from "./plan.ts";
+import { type EvalRequest, type Prepared, prepare } from "./prepare.ts";
+import { inertJson } from "./results/inert.ts";
+import type { Summary } from "./results/summary.ts";
+import { resumeCommand } from "./resume.ts";
+
+/** The rest are in summary.json and failed/. */
+const MAX_NOTICES = 20;
+
+/** Runs `slotpool eval`, and returns its exit code. */
+export async function runEval(request: EvalRequest): Promise<number> {
+  const prepared = await prepare(request, process.env);
+  const progress = new Progress(process.stderr);
+  const say = (message: string): void => progress.say(message);
+  const skips = prepared.plan.skipped.map((task) => `Skipping ${task.task_name}: ${task.message}`);
+  const notices = [
+    ...atMost(prepared.warnings).map((warning) => `warning: ${warning}`),
+    ...atMost(skips),
+  ];
+  if (request.dryRun) {
+    notices.forEach(say);
+    process.stdout.write(describePlan(prepared, request.json));
+    return 0;
+  }
+
+  return interruptibly(say, async (signal) => {
+    let backend: Backend | undefined;
+    let execution: Execution;
+    try {
+      if (prepared.work.length > 0) backend = await preflight(prepared, request, progress, signal);
+      signal.throwIfAborted();
+      [...notices, ...announcement(prepared, backend)].forEach(say);
+      execution = await execute(prepared, backend, progress, signal);
+    } catch (error) {
+      if (signal.aborted && error === signal.reason) return INTERRUPTED_EXIT_CODE;
+      throw error;
+    } finally {
+      await backend?.close();
+    }
+
+    const { summary, error } = execution;
+    process.stdout.write(request.json ? inertJson(summary) : report(summary));
+    resumeAdvice(summary, prepared, request).forEach(say);
+    if (error !== undefined) throw error;
+    if (signal.aborted) return INTERRUPTED_EXIT_CODE;
+    return summary.null_count + summary.unfinished_count + summary.skipped_tasks.length > 0 ? 1 : 0;
+  });
+}
+
+/** Checks the model, then opens the engine or the pool. */
+async function preflight(
+  { loaded, settings }: Prepared,
+  { skipModelCheck }: EvalRequest,
+  progress: Progress,
+  signal: AbortSignal,
+): Promise<Backend> {
+  const { agent } = settings.rollout;
+  const envType = loaded.config.terminal_env.runtime.env_type;
+  if (agent.kind === "tool-loop" && !skipModelCheck) {
+    await checkModel(agent.model, settings.secrets.modelApiKey, signal).catch((error: unknown) => {
+      if (envType !== "farm" || !hasCause(error, "model_unreachable")) throw error;
+      const hint = "If only the runners can reach it, add --skip-model-check.";
+      throw new SlotpoolError(error.code, `${error.message} ${hint}`);
+    });
+  }
+  switch (envType) {
+    case "docker":
+      return openDocker();
+    case "remote_docker":
+      return openRemoteDocker(settings, signal, (message) => progress.warn(message));
+    case "farm":
+      return openFarm(settings, signal);
+  }
+}
+
+function announcement({ work, earlier, settings }: Prepared, backend?: Backend): string[] {
+  const size = `${counted(countRollouts(work), "rollout")} of ${counted(work.length, "task")}`;
+  const isOracle = backend && settings.rollout.agent.kind === "oracle";
+  return [
+    ...(earlier.kept.size > 0
+      ? [`Keeping ${counted(earlier.kept.size, "finished rollout")}.`]
+      : []),
+    backend ? `Running ${size} on ${backend.description}.` : "No rollout is left to run.",
+    ...(isOracle ? ["The agent is oracle: it runs each task's reference solution."] : []),
+  ];
+}
+
+function resumeAdvice(summary: Summary, { loaded }: Prepared, request: EvalRequest): string[] {
+  const left = summary.unfinished_count + summary.null_count;
+  if (left === 0) return [];
+  return [
+    "",
+    `To run the ${counted(left, "rollout")} that ${left === 1 ? "has" : "have"} no reward yet:`,
+    `  ${resumeCommand(summary.output_folder, request.skipModelCheck)}`,
+    ...unsavedKeys(loaded).map((key) => `Keys are never saved, so add ${key}=… to that command.`),
+  ];
+}
+
+function atMost(lines: readonly string[]): string[] {
+  const more = lines.length - MAX_NOTICES;
+  return [...lines.slice(0, MAX_NOTICES), ...(more > 0 ? [`… and ${more} more.`] : [])];
+}
