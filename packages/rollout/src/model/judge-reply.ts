@@ -44,6 +44,7 @@ const CONTEXT_FULL = anyOf(
 const BAD_OUTPUT = anyOf(
   "failed to parse input at pos",
   "invalid diff: ",
+  "invalid UTF-8 byte at index",
   "unexpected empty grammar stack",
   "does not match the expected [\\w-]+ format",
   "error parsing tool call",
