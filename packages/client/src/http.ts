@@ -187,15 +187,14 @@ class Upload {
 }
 
 function urlOf(peer: Peer, call: Call): URL {
-  const text = peer.url.replace(/\/+$/, "") + call.path;
-  if (!/^https?:\/\//i.test(peer.url) || !URL.canParse(text)) {
+  if (!/^https?:\/\//i.test(peer.url) || !URL.canParse(peer.url)) {
     throw new SlotpoolError(
       "invalid_config",
       `"${peer.url}" cannot be the address of ${peer.name}. Give a URL such as ` +
         "http://127.0.0.1:8000.",
     );
   }
-  const url = new URL(text);
+  const url = new URL(peer.url.replace(/\/+$/, "") + call.path);
   for (const [name, value] of Object.entries(call.query ?? {})) {
     if (value !== undefined) url.searchParams.set(name, String(value));
   }
