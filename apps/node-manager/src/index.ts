@@ -1,1 +1,1 @@
-export {};
+export { type NodeManager, type NodeManagerOptions, startNodeManager } from "./node-manager.ts";

@@ -1,0 +1,53 @@
+import type { Node } from "@slotpool/node";
+import type { NodeState, Sandbox } from "@slotpool/protocol";
+import type { Server } from "@slotpool/service";
+import { Counter, Gauge, Histogram, type Registry } from "prom-client";
+
+const PREFIX = "slotpool_node_";
+const BUCKETS_SECONDS = [0.002, 0.005, 0.02, 0.1, 0.5, 2, 10, 60, 600];
+
+/** Measures the node and the requests to it. Returns the function that counts a new sandbox. */
+export function measure(app: Server, node: Node, registry: Registry): (started: Sandbox) => void {
+  const registers = [registry];
+  const gauge = (name: string, help: string, read: (state: NodeState) => number): Gauge =>
+    new Gauge({
+      name: PREFIX + name,
+      help,
+      registers,
+      collect(): void {
+        this.set(read(node.state()));
+      },
+    });
+  gauge("slots", "Slots that the node has.", (state) => state.capacity.slots);
+  gauge("slots_held", "Slots that a lease holds.", (state) => state.holdings.length);
+  gauge("starts_in_flight", "Sandboxes that are starting.", (state) => state.startsInFlight);
+  gauge("healthy", "1 if the node can take work.", (state) => Number(state.problem === null));
+
+  const requests = new Histogram({
+    name: `${PREFIX}request_duration_seconds`,
+    help: "Time from a request to the end of its reply.",
+    labelNames: ["method", "route", "status"],
+    buckets: BUCKETS_SECONDS,
+    registers,
+  });
+  app.addHook("onResponse", async ({ method, routeOptions }, reply) => {
+    const labels = { method, route: routeOptions.url ?? "unknown", status: reply.statusCode };
+    requests.observe(labels, reply.elapsedTime / 1000);
+  });
+
+  const starts = new Counter({
+    name: `${PREFIX}sandboxes_started_total`,
+    help: "Sandboxes that have started.",
+    registers,
+  });
+  const ends = new Counter({
+    name: `${PREFIX}sandboxes_ended_total`,
+    help: "Sandboxes that have ended, by cause.",
+    labelNames: ["cause"],
+    registers,
+  });
+  return (sandbox) => {
+    starts.inc();
+    void sandbox.ended.then(({ cause }) => ends.inc({ cause }));
+  };
+}

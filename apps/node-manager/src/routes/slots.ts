@@ -1,0 +1,90 @@
+import {
+  Done,
+  Id,
+  MAX_NODE_REQUEST_BYTES,
+  PreparedImage,
+  PrepareImageRequest,
+  SandboxEnd,
+  StartedSandbox,
+  StartRequest,
+} from "@slotpool/protocol";
+import type { Server } from "@slotpool/service";
+import { z } from "zod";
+import type { Slots } from "../slots.ts";
+import { answer, linesOf } from "./answer.ts";
+
+const params = z.object({ id: Id });
+const sandboxParams = z.object({ sandboxId: Id });
+
+export function slotRoutes(app: Server, slots: Slots): void {
+  app.put(
+    "/v1/preparations/:id",
+    {
+      bodyLimit: MAX_NODE_REQUEST_BYTES,
+      schema: {
+        summary: "Build or pull an image",
+        params,
+        body: PrepareImageRequest,
+        response: linesOf(PreparedImage),
+      },
+    },
+    ({ params, body }, reply) => answer(reply, () => slots.prepareImage(params.id, body)),
+  );
+
+  app.delete(
+    "/v1/preparations/:id",
+    { schema: { summary: "Stop waiting for an image", params, response: linesOf(Done) } },
+    ({ params }, reply) => answer(reply, () => slots.cancelPreparation(params.id)),
+  );
+
+  app.put(
+    "/v1/starts/:id",
+    {
+      bodyLimit: MAX_NODE_REQUEST_BYTES,
+      schema: {
+        summary: "Start a sandbox in a granted slot",
+        params,
+        body: StartRequest,
+        response: linesOf(StartedSandbox),
+      },
+    },
+    ({ params, body }, reply) =>
+      answer(reply, async () => {
+        const { id, workdir } = await slots.start(params.id, body);
+        return { id, workdir };
+      }),
+  );
+
+  app.delete(
+    "/v1/starts/:id",
+    {
+      schema: { summary: "Cancel a start, or stop its sandbox", params, response: linesOf(Done) },
+    },
+    ({ params }, reply) => answer(reply, () => slots.cancelStart(params.id)),
+  );
+
+  app.get(
+    "/v1/sandboxes/:sandboxId/end",
+    {
+      schema: {
+        summary: "Wait for a sandbox to end, and learn why",
+        params: sandboxParams,
+        response: linesOf(SandboxEnd),
+      },
+    },
+    ({ params }, reply) =>
+      answer(reply, ({ signal }) => slots.session(params.sandboxId).ended(signal)),
+  );
+
+  app.delete(
+    "/v1/sandboxes/:sandboxId",
+    { schema: { summary: "Stop a sandbox", params: sandboxParams, response: linesOf(Done) } },
+    ({ params }, reply) => answer(reply, () => slots.stop(params.sandboxId)),
+  );
+
+  app.delete(
+    "/v1/leases/:id",
+    { schema: { summary: "End a lease's sandboxes here", params, response: linesOf(Done) } },
+    ({ params }, reply) => answer(reply, () => slots.endLease(params.id)),
+  );
+}

@@ -1,0 +1,100 @@
+import {
+  type Sandbox,
+  type SandboxEnd,
+  SlotpoolError,
+  type Terminal,
+  type TerminalRequest,
+} from "@slotpool/protocol";
+import type { Execution } from "./execution.ts";
+import { Ledger, type Work } from "./ledger.ts";
+import type { Retention } from "./retention.ts";
+import type { Upload } from "./upload.ts";
+
+/** Of each kind of work, in one sandbox. */
+const MAX_UNFINISHED = 1024;
+const MAX_DOWNLOAD_FAILURES = 64;
+
+interface OpenedTerminal extends Work {
+  readonly terminal: Promise<Terminal>;
+}
+
+/** What the node manager remembers of one sandbox's requests. */
+export class Session {
+  readonly commands: Ledger<Execution>;
+  readonly terminals: Ledger<OpenedTerminal>;
+  readonly writes: Ledger<Work>;
+  readonly uploads: Ledger<Upload>;
+  /** Oldest first. */
+  readonly #downloadFailures = new Map<string, Error>();
+  readonly #watchers = new Set<() => void>();
+  #end: SandboxEnd | undefined;
+
+  constructor(
+    readonly sandbox: Sandbox,
+    retention: Retention,
+  ) {
+    this.commands = new Ledger("command", retention, MAX_UNFINISHED);
+    this.terminals = new Ledger("terminal", retention, MAX_UNFINISHED);
+    this.writes = new Ledger("write", retention, MAX_UNFINISHED);
+    this.uploads = new Ledger("upload", retention, MAX_UNFINISHED);
+    void sandbox.ended.then((end) => {
+      this.#end = end;
+      for (const wake of this.#watchers) wake();
+      this.#watchers.clear();
+    });
+  }
+
+  /** As `sandbox.ended`, but a caller who hangs up leaves nothing behind. */
+  async ended(signal: AbortSignal): Promise<SandboxEnd> {
+    if (this.#end) return this.#end;
+    await new Promise<void>((resolve, reject) => {
+      this.#watchers.add(resolve);
+      signal.addEventListener("abort", () => {
+        this.#watchers.delete(resolve);
+        reject(signal.reason);
+      });
+    });
+    return this.sandbox.ended;
+  }
+
+  openTerminal(id: string, request: TerminalRequest, repeat: boolean): Promise<Terminal> {
+    return this.terminals.join(id, request, () => open(this.sandbox, request), repeat).terminal;
+  }
+
+  async terminal(id: string): Promise<Terminal> {
+    const opened = this.terminals.find(id);
+    if (opened) return opened.terminal;
+    throw new SlotpoolError("not_found", `Sandbox ${this.sandbox.id} has no open terminal ${id}.`);
+  }
+
+  noteDownloadFailure(id: string, error: Error): void {
+    this.#downloadFailures.set(id, error);
+    for (const oldest of this.#downloadFailures.keys()) {
+      if (this.#downloadFailures.size <= MAX_DOWNLOAD_FAILURES) break;
+      this.#downloadFailures.delete(oldest);
+    }
+  }
+
+  downloadFailure(id: string): Error | undefined {
+    return this.#downloadFailures.get(id);
+  }
+}
+
+function open(sandbox: Sandbox, request: TerminalRequest): OpenedTerminal {
+  const terminal = sandbox.openTerminal(request);
+  let markOver = (): void => {};
+  const over = new Promise<void>((resolve) => {
+    markOver = resolve;
+  });
+  terminal.catch(markOver);
+  return {
+    terminal,
+    over,
+    // A closed terminal may still hold its buffer.
+    bytes: 1024 * 1024,
+    async cancel(): Promise<void> {
+      await (await terminal.catch(() => undefined))?.close();
+      markOver();
+    },
+  };
+}

@@ -1,0 +1,106 @@
+import type { Node } from "@slotpool/node";
+import {
+  type ImageSpec,
+  type PreparedImage,
+  type Sandbox,
+  type SandboxSpec,
+  type SlotGrant,
+  SlotpoolError,
+} from "@slotpool/protocol";
+import { Ledger, type Work } from "./ledger.ts";
+import { Retention } from "./retention.ts";
+import { Session } from "./session.ts";
+
+/** Twice the most slots that a node can have. */
+const MAX_UNFINISHED = 20_000;
+
+interface Job<T> extends Work {
+  readonly result: Promise<T>;
+}
+
+/** A node's slots, behind requests that are safe to repeat. */
+export class Slots {
+  readonly #retention = new Retention();
+  readonly #preparations = new Ledger<Job<PreparedImage>>(
+    "preparation",
+    this.#retention,
+    MAX_UNFINISHED,
+  );
+  readonly #starts = new Ledger<Job<Sandbox>>("start", this.#retention, MAX_UNFINISHED);
+  /** A session lasts for as long as the node keeps its sandbox. */
+  readonly #sessions = new WeakMap<Sandbox, Session>();
+
+  constructor(
+    private readonly node: Node,
+    private readonly onStarted: (sandbox: Sandbox) => void,
+  ) {}
+
+  prepareImage(
+    id: string,
+    request: { grant: SlotGrant; image: ImageSpec; timeoutMs: number },
+  ): Promise<PreparedImage> {
+    const { grant, image, timeoutMs } = request;
+    return this.#preparations.join(id, request, () => {
+      const controller = new AbortController();
+      const result = this.node
+        .slot(grant)
+        .then((slot) => slot.prepareImage(image, { timeoutMs, signal: controller.signal }));
+      return { result, over: result, cancel: async () => controller.abort(cancelled()) };
+    }).result;
+  }
+
+  cancelPreparation(id: string): Promise<void> {
+    return this.#preparations.cancel(id);
+  }
+
+  start(id: string, request: { grant: SlotGrant; spec: SandboxSpec }): Promise<Sandbox> {
+    return this.#starts.join(id, request, () => {
+      const controller = new AbortController();
+      const result = this.#start(request.grant, request.spec, controller.signal);
+      return {
+        result,
+        over: result.then((sandbox) => sandbox.ended),
+        async cancel(): Promise<void> {
+          controller.abort(cancelled());
+          await (await result.catch(() => undefined))?.stop();
+        },
+      };
+    }).result;
+  }
+
+  /** Also stops the sandbox, if the start got that far. */
+  cancelStart(id: string): Promise<void> {
+    return this.#starts.cancel(id);
+  }
+
+  endLease(leaseId: string): Promise<void> {
+    return this.node.endLease(leaseId);
+  }
+
+  async stop(sandboxId: string): Promise<void> {
+    await this.node.sandbox(sandboxId)?.stop();
+  }
+
+  session(sandboxId: string): Session {
+    const sandbox = this.node.sandbox(sandboxId);
+    const session = sandbox && this.#sessions.get(sandbox);
+    if (session) return session;
+    // Not `not_found`, which a download's caller would take for a missing file.
+    throw new SlotpoolError(
+      "sandbox_ended",
+      `Node ${this.node.id} does not know sandbox ${sandboxId}: the node manager has restarted, ` +
+        "or the sandbox ended long ago.",
+    );
+  }
+
+  async #start(grant: SlotGrant, spec: SandboxSpec, signal: AbortSignal): Promise<Sandbox> {
+    const sandbox = await (await this.node.slot(grant)).start(spec, signal);
+    this.#sessions.set(sandbox, new Session(sandbox, this.#retention));
+    this.onStarted(sandbox);
+    return sandbox;
+  }
+}
+
+function cancelled(): SlotpoolError {
+  return new SlotpoolError("cancelled", "The caller cancelled it.");
+}
