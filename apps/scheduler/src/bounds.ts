@@ -1,0 +1,14 @@
+/** The bounds that the Lua scripts enforce. Every script gets them with its arguments. */
+export const BOUNDS = {
+  /** A node or runner that is silent for longer gets no work. */
+  silentMs: 8000,
+  /** How long the id of an ended lease stays spent, in real time. */
+  endedLeaseMs: 300_000,
+  waitingLeases: 100_000,
+  liveRuns: 10_000,
+  /** Different demands in the line. Each plan looks at all of them. */
+  lanes: 1000,
+} as const;
+
+export const DEFAULT_LEASE_TTL_MS = 20_000;
+export const MAX_LEASE_LIFE_MS = 86_400_000;

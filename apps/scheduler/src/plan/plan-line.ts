@@ -1,0 +1,139 @@
+import type { Demand } from "./demand.ts";
+import {
+  type NodeView,
+  neverFits,
+  occupy,
+  type Placement,
+  place,
+  reserve,
+  whyWait,
+} from "./placement.ts";
+
+/** Smaller requests may overtake one that does not fit until it has waited this long. */
+export const OVERTAKING_MS = 10_000;
+
+/** A lease, whose range is [0, 1), or a ticket for the rollouts [next, stop). */
+export interface Entry {
+  id: string;
+  arrivedUs: number;
+  next: number;
+  stop: number;
+}
+
+/** The oldest entries that have one demand. */
+export interface Lane {
+  id: string;
+  demand: Demand;
+  entries: readonly Entry[];
+}
+
+export interface Line {
+  nowUs: number;
+  nodes: readonly NodeView[];
+  lanes: readonly Lane[];
+  tenantSlots: ReadonlyMap<string, number>;
+  hasRunners: boolean;
+  runnerRoom: number;
+}
+
+export interface Grant {
+  lane: Lane;
+  entryId: string;
+  /** Which of the entry's range. */
+  rollout: number;
+  placement: Placement;
+}
+
+export interface Plan {
+  grants: Grant[];
+  refusals: { lane: Lane; message: string }[];
+  /** By lane id, for each lane whose front cannot run. */
+  reasons: Map<string, string>;
+}
+
+/** The next unit of a lane to be served. */
+interface Front {
+  lane: Lane;
+  position: number;
+  entry: Entry;
+  rollout: number;
+}
+
+/**
+ * Serves the line by priority, then the tenant with the fewest slots, then age. What cannot run is
+ * passed over; but room is kept for the first request that has been passed over for too long.
+ * Each lane must show `maxGrants` units, or all that it has.
+ */
+export function planLine(line: Line, maxGrants: number): Plan {
+  const plan: Plan = { grants: [], refusals: [], reasons: new Map() };
+  const held = new Map(line.tenantSlots);
+  const fronts = new Set(line.lanes.flatMap((lane) => frontAt(lane, 0) ?? []));
+  let { nodes, runnerRoom } = line;
+  let beforeReserving: readonly NodeView[] | undefined;
+
+  for (
+    let front = first(fronts, held);
+    front && plan.grants.length < maxGrants;
+    front = first(fronts, held)
+  ) {
+    fronts.delete(front);
+    const { lane, entry, rollout } = front;
+    const { demand } = lane;
+    const lacksRunner = demand.kind === "rollout" && runnerRoom < 1;
+    const placement = place(nodes, demand);
+
+    if (placement && !lacksRunner) {
+      plan.grants.push({ lane, entryId: entry.id, rollout, placement });
+      nodes = occupy(nodes, placement, demand.resources);
+      beforeReserving &&= occupy(beforeReserving, placement, demand.resources);
+      held.set(demand.tenant, (held.get(demand.tenant) ?? 0) + demand.slots);
+      if (demand.kind === "rollout") runnerRoom--;
+      const next = after(front);
+      if (next) fronts.add(next);
+      continue;
+    }
+
+    const message = placement ? undefined : neverFits(nodes, demand);
+    if (message) {
+      plan.refusals.push({ lane, message });
+    } else if (lacksRunner && (placement || !line.hasRunners)) {
+      plan.reasons.set(lane.id, line.hasRunners ? RUNNERS_BUSY : NO_RUNNER);
+    } else if (beforeReserving) {
+      const isKeptOut = place(beforeReserving, demand) !== undefined;
+      plan.reasons.set(lane.id, isKeptOut ? ROOM_KEPT : whyWait(beforeReserving, demand));
+    } else {
+      plan.reasons.set(lane.id, whyWait(nodes, demand));
+      const isOverdue = line.nowUs - entry.arrivedUs >= OVERTAKING_MS * 1000;
+      const kept = isOverdue && !lacksRunner ? reserve(nodes, demand) : undefined;
+      if (kept) [beforeReserving, nodes] = [nodes, occupy(nodes, kept, demand.resources)];
+    }
+  }
+  return plan;
+}
+
+const NO_RUNNER = "No runner is reporting to the scheduler. Start one with `slotpool runner`.";
+const RUNNERS_BUSY = "Every runner is busy. Add runners, or raise their concurrency.";
+const ROOM_KEPT = "The free room is kept for a larger request that is ahead in the line.";
+
+function frontAt(lane: Lane, position: number): Front | undefined {
+  const entry = lane.entries[position];
+  return entry && { lane, position, entry, rollout: entry.next };
+}
+
+function after(front: Front): Front | undefined {
+  return front.rollout + 1 < front.entry.stop
+    ? { ...front, rollout: front.rollout + 1 }
+    : frontAt(front.lane, front.position + 1);
+}
+
+function first(fronts: Iterable<Front>, held: ReadonlyMap<string, number>): Front | undefined {
+  const heldBy = (front: Front): number => held.get(front.lane.demand.tenant) ?? 0;
+  const compare = (a: Front, b: Front): number =>
+    b.lane.demand.priority - a.lane.demand.priority ||
+    heldBy(a) - heldBy(b) ||
+    a.entry.arrivedUs - b.entry.arrivedUs ||
+    (a.entry.id < b.entry.id ? -1 : 1);
+  let best: Front | undefined;
+  for (const front of fronts) if (!best || compare(front, best) < 0) best = front;
+  return best;
+}

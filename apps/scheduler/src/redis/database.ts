@@ -1,0 +1,76 @@
+import { messageOf, SlotpoolError } from "@slotpool/protocol";
+import { connectRedis, describeRedis, POOL_KEY } from "@slotpool/store";
+import type { Redis } from "ioredis";
+import { BOUNDS } from "../bounds.ts";
+import { type ArgsOf, type ReplyOf, SCRIPTS, type ScriptName } from "./scripts.ts";
+
+const COMMAND_TIMEOUT_MS = 5000;
+
+type ScriptCommands = Record<ScriptName, (poolKey: string, args: string) => Promise<string>>;
+
+/** The pool's state in Redis, reached through its Lua scripts alone. */
+export class Database {
+  private constructor(
+    readonly redis: Redis,
+    /** Fit for messages: it holds no password. */
+    readonly address: string,
+  ) {
+    for (const [name, { source }] of Object.entries(SCRIPTS)) {
+      redis.defineCommand(name, { numberOfKeys: 1, lua: source });
+    }
+  }
+
+  static async connect(url: string): Promise<Database> {
+    // A command fails at once in an outage, and is never sent later behind its caller's back.
+    const redis = await connectRedis(url, {
+      enableOfflineQueue: false,
+      autoResendUnfulfilledCommands: false,
+      maxRetriesPerRequest: 0,
+      commandTimeout: COMMAND_TIMEOUT_MS,
+    });
+    return new Database(redis, describeRedis(url));
+  }
+
+  async run<Name extends ScriptName>(name: Name, args: ArgsOf<Name>): Promise<ReplyOf<Name>> {
+    const json = JSON.stringify({ ...args, bounds: BOUNDS }, wellFormed);
+    const reply = await (this.redis as unknown as ScriptCommands)
+      [name](POOL_KEY, json)
+      .catch((error: unknown) => {
+        throw this.explain(name, messageOf(error));
+      });
+    return SCRIPTS[name].reply.parse(JSON.parse(reply)) as ReplyOf<Name>;
+  }
+
+  /** Evicting one record would break the counts that others rely on. */
+  async checkEvictionPolicy(): Promise<void> {
+    // INFO, because hosted services often turn CONFIG off.
+    const info = await this.redis.info("memory").catch((error: unknown) => {
+      throw this.explain("info", messageOf(error));
+    });
+    const policy = /^maxmemory_policy:(\S+)/m.exec(info)?.[1] ?? "noeviction";
+    if (policy !== "noeviction") {
+      throw new SlotpoolError(
+        "invalid_config",
+        `Redis at ${this.address} may drop the pool's records: its maxmemory-policy is ${policy}. ` +
+          "Set it to noeviction.",
+      );
+    }
+  }
+
+  /** Takes the message alone: ioredis's errors carry the arguments, a run's secrets among them. */
+  private explain(command: string, reason: string): Error {
+    if (/^(ERR|WRONGTYPE) /.test(reason) && !/OOM|READONLY|MISCONF/.test(reason)) {
+      return new Error(`Redis refused ${command}: ${reason}`);
+    }
+    const detail = this.redis.status === "ready" ? reason : "the connection is down";
+    return new SlotpoolError(
+      "scheduler_unreachable",
+      `The scheduler cannot use Redis at ${this.address} (${detail}).`,
+    );
+  }
+}
+
+/** Lua's JSON parser rejects half of a surrogate pair, which a cut string may end in. */
+function wellFormed(_key: string, value: unknown): unknown {
+  return typeof value === "string" ? value.replace(/\p{Surrogate}/gu, "\ufffd") : value;
+}

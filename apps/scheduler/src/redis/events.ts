@@ -1,0 +1,69 @@
+import { POOL_KEY } from "@slotpool/store";
+import type { Redis } from "ioredis";
+
+const CHANNEL = `${POOL_KEY}:events`;
+
+export type PoolEvent = "room" | `lease ${string}` | `run ${string}`;
+
+export interface Watch extends Disposable {
+  /** Returns once the event has come since the last call, or after `waitMs`. */
+  next(waitMs: number, signal: AbortSignal): Promise<void>;
+}
+
+/** What the Lua scripts announce to every scheduler. An event only saves time: none is relied on. */
+export class Events {
+  private readonly listeners = new Map<string, Set<() => void>>();
+
+  /** `subscriber` is a connection that does nothing else. */
+  constructor(private readonly subscriber: Redis) {}
+
+  async start(): Promise<void> {
+    this.subscriber.on("message", (_channel: string, event: string) => this.emit(event));
+    await this.subscriber.subscribe(CHANNEL);
+    // Any event may have been missed while the connection was down.
+    this.subscriber.on("ready", () => {
+      for (const event of this.listeners.keys()) this.emit(event);
+    });
+  }
+
+  /** Returns the way to stop listening. */
+  on(event: PoolEvent, listener: () => void): () => void {
+    const listeners = this.listeners.get(event) ?? new Set();
+    this.listeners.set(event, listeners.add(listener));
+    return () => {
+      listeners.delete(listener);
+      if (listeners.size === 0) this.listeners.delete(event);
+    };
+  }
+
+  /** Start watching before reading the state, so that nothing falls between the two. */
+  watch(event: PoolEvent): Watch {
+    let hasCome = false;
+    let wake: (() => void) | undefined;
+    const stop = this.on(event, () => {
+      hasCome = true;
+      wake?.();
+    });
+    const next = async (waitMs: number, signal: AbortSignal): Promise<void> => {
+      if (!hasCome && !signal.aborted) {
+        await new Promise<void>((resolve) => {
+          const done = (): void => {
+            clearTimeout(timer);
+            signal.removeEventListener("abort", done);
+            resolve();
+          };
+          const timer = setTimeout(done, waitMs);
+          signal.addEventListener("abort", done);
+          wake = done;
+        });
+      }
+      hasCome = false;
+      signal.throwIfAborted();
+    };
+    return { next, [Symbol.dispose]: stop };
+  }
+
+  private emit(event: string): void {
+    for (const listener of this.listeners.get(event) ?? []) listener();
+  }
+}

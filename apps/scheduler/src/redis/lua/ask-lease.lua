@@ -1,0 +1,59 @@
+-- Put a lease in the line if its id is new; renew it; say how it stands.
+-- Args: leaseId, demand, label, ttlMs, maxLifeMs
+-- Returns: {state: "waiting", place, isNew} | {state: "granted", seats, ttlMs, maxLifeMs}
+--        | {state: "ended", error} | {state: "conflict"} | {state: "busy"}
+local id = args.leaseId
+local lease = readHash(key.lease(id))
+local isNew = lease == nil
+
+if isNew then
+  if countOf(key.pool, "waitingLeases") >= args.bounds.waitingLeases
+    or not hasRoomForLanes({ args.demand }) then
+    return { state = "busy" }
+  end
+  redis.call("HSET", key.lease(id), "version", FORMAT_VERSION, "state", "waiting",
+    "demand", args.demand, "label", args.label, "ttlMs", args.ttlMs, "maxLifeMs", args.maxLifeMs)
+  joinLane(args.demand, id, realUs)
+  count(key.pool, "waitingLeases", 1)
+  lease = readHash(key.lease(id))
+end
+
+if lease.state == "ended" then return { state = "ended", error = endOf(lease) } end
+if lease.demand ~= args.demand then return { state = "conflict" } end
+renew(id, lease)
+if lease.state == "granted" then
+  return {
+    state = "granted",
+    seats = cjson.decode(lease.seats),
+    ttlMs = tonumber(lease.ttlMs),
+    maxLifeMs = tonumber(lease.maxLifeMs),
+  }
+end
+
+local TICKETS_COUNTED = 100
+
+local function waitingIn(demand, kind, before)
+  if kind == "lease" then return redis.call("ZCOUNT", key.lane(demand), "-inf", before) end
+  local rollouts = 0
+  local tickets = redis.call("ZRANGEBYSCORE", key.lane(demand), "-inf", before, "LIMIT", 0, TICKETS_COUNTED)
+  for _, ticketId in ipairs(tickets) do rollouts = rollouts + rolloutsOn(ticketId) end
+  return rollouts
+end
+
+-- An estimate: at one priority it takes tenants to alternate, while the true order depends on
+-- which slots are freed.
+local mine = cjson.decode(lease.demand)
+local earlier = "(" .. redis.call("ZSCORE", key.lane(lease.demand), id)
+local place, earlierByTenant = 1, { [mine.tenant] = 0 }
+for _, demand in ipairs(redis.call("SMEMBERS", key.lanes)) do
+  local other = cjson.decode(demand)
+  if other.priority > mine.priority then
+    place = place + waitingIn(demand, other.kind, "+inf")
+  elseif other.priority == mine.priority then
+    earlierByTenant[other.tenant] = (earlierByTenant[other.tenant] or 0) + waitingIn(demand, other.kind, earlier)
+  end
+end
+for _, waiting in pairs(earlierByTenant) do
+  place = place + math.min(waiting, earlierByTenant[mine.tenant] + 1)
+end
+return { state = "waiting", place = place, isNew = isNew }

@@ -1,0 +1,22 @@
+-- Start an attempt at a ticket's next rollout, if a slot and a runner still have room for it. Its
+-- job goes into the outbox in the same step, so a crash cannot lose it.
+-- Args: ticketId, rollout, demand, leaseId (new), placement, ttlMs, maxLifeMs
+-- Returns: whether this call granted it
+local id = args.leaseId
+local ticket = readHash(key.ticket(args.ticketId))
+if not ticket or ticket.failure or tonumber(ticket.next) ~= args.rollout or ticket.demand ~= args.demand
+  or redis.call("EXISTS", key.lease(id)) == 1 or runnerRoom(liveRunners()) < 1 then
+  return false
+end
+local seats = takeSlots(id, cjson.decode(ticket.demand), args.placement)
+if not seats then return false end
+advanceTicket(args.ticketId, ticket, args.rollout + 1)
+redis.call("HSET", key.lease(id), "version", FORMAT_VERSION, "demand", ticket.demand,
+  "label", "run " .. ticket.runId, "ttlMs", args.ttlMs, "maxLifeMs", args.maxLifeMs,
+  "runId", ticket.runId, "rollout", args.rollout)
+markGranted(id, seats, args.maxLifeMs)
+renew(id, readHash(key.lease(id)))
+redis.call("HSET", key.attempts(ticket.runId), args.rollout, id)
+redis.call("SADD", key.unclaimed, id)
+redis.call("SADD", key.outbox, id)
+return true

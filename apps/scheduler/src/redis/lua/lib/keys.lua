@@ -1,0 +1,66 @@
+-- Every key of the pool, and so its stored format. KEYS[1] is the pool's own record; its name is
+-- a hash tag that starts all the others. Times are on the pool clock unless they say "real".
+local FORMAT_VERSION = 1
+local POOL = KEYS[1]
+
+local function named(before, after)
+  return function(id) return POOL .. ":" .. before .. ":" .. id .. (after or "") end
+end
+
+local key = {
+  -- hash: version, createdAtMs (real), clockMs, tickedAtMs (real), nodesEpoch, nodesRevision,
+  -- waitingLeases, waitingRollouts
+  pool = POOL,
+  -- channel: "room", "lease <id>" or "run <id>"
+  events = POOL .. ":events",
+
+  nodesSeen = POOL .. ":nodes:seen", -- zset: node id by its last report
+  nodesChanged = POOL .. ":nodes:changed", -- zset: node id by nodesRevision
+  nodesLost = POOL .. ":nodes:lost", -- zset: node id by when its leases were ended
+  -- hash: version, url, capacity (JSON), problem, seenAtMs, starting,
+  -- slots, milliCpus, memoryMiB, usedSlots, usedMilliCpus, usedMemoryMiB
+  node = named("node"),
+  freeSlots = named("node", ":free"), -- zset: slot by when it was freed (real)
+  holders = named("node", ":holders"), -- hash: slot to lease id
+  fences = named("node", ":fences"), -- hash: slot to its last fence
+
+  -- A demand is the JSON of {kind, tenant, priority, slots, resources}. Entries of the line with
+  -- one demand share a lane, so the fronts of the lanes decide what runs next.
+  lanes = POOL .. ":lanes", -- set: demands
+  -- zset: lease or ticket id by its arrival (real microseconds)
+  lane = function(demand) return POOL .. ":lane:" .. redis.sha1hex(demand) end,
+  tenantSlots = POOL .. ":tenants:slots", -- hash: tenant to the slots that it holds
+
+  -- hash: version, state (waiting, granted, ended), demand, label, ttlMs, maxLifeMs;
+  -- once granted: seats (JSON of [{nodeId, nodeUrl, slot, fence}]), endsAtMs;
+  -- for an attempt: runId, rollout, runnerId, claimId; once ended: endCode, endMessage, settled
+  lease = named("lease"),
+  leaseDeadlines = POOL .. ":leases:deadlines", -- zset: lease id by its expiry
+
+  runs = POOL .. ":runs", -- zset: run id by its creation (real)
+  liveRuns = POOL .. ":runs:live", -- set: runs that lack a result
+  runDeadlines = POOL .. ":runs:deadlines", -- zset: run id by when it counts as abandoned
+  -- hash: version, name, tenant, priority, state, createdAtMs (real), arrivedUs (real), total,
+  -- maxAttempts, abandonAfterMs, cancelMessage, endedAtMs (real)
+  run = named("run"),
+  secrets = named("run", ":secrets"), -- string: JSON, while the run is live
+  results = named("run", ":results"), -- list: rollouts in the order of recording
+  recorded = named("run", ":recorded"), -- bitmap: by rollout
+  attempts = named("run", ":attempts"), -- hash: rollout to the lease of its current attempt
+  failures = named("run", ":failures"), -- hash: rollout to the JSON of its failures so far
+  tickets = named("run", ":tickets"), -- set: ticket ids
+
+  -- A ticket stands for the rollouts [next, stop) of a run. It waits in a lane, or has a failure
+  -- that is to be stored as the result of each of them.
+  ticket = named("ticket"), -- hash: version, runId, next, stop, demand, failure (JSON)
+  failedTickets = POOL .. ":tickets:failed", -- set: ticket ids
+
+  runnersSeen = POOL .. ":runners:seen", -- zset: runner id by its last report
+  runnerCapacity = POOL .. ":runners:capacity", -- hash: runner id to the attempts that it takes
+  runnerBusy = POOL .. ":runners:busy", -- hash: runner id to the attempts that it has claimed
+  unclaimed = POOL .. ":attempts:unclaimed", -- set: lease ids
+  outbox = POOL .. ":attempts:outbox", -- set: lease ids whose job may not be in BullMQ yet
+}
+
+-- Padded, so that a retry sorts before the rest of its run among tickets of one age.
+local function ticketIdOf(runId, stop) return string.format("%s/%09d", runId, stop) end

@@ -1,0 +1,91 @@
+-- The life of a lease. An attempt at a rollout is a lease with a `runId`.
+
+local function renew(id, lease)
+  local deadline = math.min(clockMs + lease.ttlMs, tonumber(lease.endsAtMs) or math.huge)
+  redis.call("ZADD", key.leaseDeadlines, deadline, id)
+end
+
+local function markGranted(id, seats, maxLifeMs)
+  redis.call("HSET", key.lease(id),
+    "state", "granted", "seats", cjson.encode(seats), "endsAtMs", clockMs + maxLifeMs)
+end
+
+-- The record stays for a while, so that a late or repeated request cannot bring the lease back.
+local function markEnded(id, code, message)
+  redis.call("HSET", key.lease(id),
+    "version", FORMAT_VERSION, "state", "ended", "endCode", code, "endMessage", message)
+  redis.call("PEXPIRE", key.lease(id), args.bounds.endedLeaseMs)
+end
+
+local function isLive(lease) return lease ~= nil and lease.state ~= "ended" end
+
+local function endOf(lease)
+  if lease then return { code = lease.endCode, message = lease.endMessage } end
+  return { code = "lease_ended", message = "The lease has ended, or the scheduler never had it." }
+end
+
+-- Gives up whatever a live lease holds. It does not bring an attempt's successor.
+local function closeLease(id, lease, code, message)
+  if lease.state == "waiting" then
+    leaveLane(lease.demand, id)
+    count(key.pool, "waitingLeases", -1)
+    announce("lease " .. id)
+  else
+    freeSeats(cjson.decode(lease.seats), cjson.decode(lease.demand))
+  end
+  if lease.runId then
+    redis.call("HDEL", key.attempts(lease.runId), lease.rollout)
+    redis.call("SREM", key.unclaimed, id)
+    redis.call("SREM", key.outbox, id)
+    if lease.runnerId then count(key.runnerBusy, lease.runnerId, -1) end
+  end
+  redis.call("ZREM", key.leaseDeadlines, id)
+  markEnded(id, code, message)
+  announce("room")
+end
+
+local function failuresOf(runId, rollout)
+  return cjson.decode(redis.call("HGET", key.failures(runId), rollout) or "[]")
+end
+
+local function cancellation(message) return { stage = "lease", cause = "cancelled", message = message } end
+
+-- Follows an attempt that closed without a result. With no `failure`, it does not count.
+local function requeue(lease, failure)
+  local run = readHash(key.run(lease.runId))
+  local rollout = tonumber(lease.rollout)
+  local ticketId = addTicket(lease.runId, run.arrivedUs, lease.demand, rollout, rollout + 1)
+  if run.cancelMessage then return failTicket(ticketId, cancellation(run.cancelMessage)) end
+  if not failure then return end
+  local failures = failuresOf(lease.runId, rollout)
+  failures[#failures + 1] = failure
+  if #failures >= tonumber(run.maxAttempts) then return failTicket(ticketId, failure) end
+  redis.call("HSET", key.failures(lease.runId), rollout, cjson.encode(failures))
+end
+
+-- Ends a lease without its holder's asking, or at the asking of somebody who is not its runner.
+local function endLease(id, cause, message)
+  local lease = readHash(key.lease(id))
+  if not isLive(lease) then return end
+  closeLease(id, lease, "lease_ended", message)
+  if lease.runId then
+    -- An attempt that no runner claimed has not been tried.
+    requeue(lease, lease.runnerId and { stage = "lease", cause = cause, message = message })
+  end
+end
+
+-- Renews each lease that lives, and lists those whose work must stop.
+local function renewAll(ids)
+  local stop = {}
+  for _, id in ipairs(ids) do
+    local lease = readHash(key.lease(id))
+    if isLive(lease) then
+      renew(id, lease)
+      local message = lease.runId and redis.call("HGET", key.run(lease.runId), "cancelMessage")
+      if message then stop[#stop + 1] = { leaseId = id, error = { code = "cancelled", message = message } } end
+    else
+      stop[#stop + 1] = { leaseId = id, error = endOf(lease) }
+    end
+  end
+  return stop
+end

@@ -1,0 +1,58 @@
+-- The waiting line, and the tickets that stand in it for a run's rollouts.
+
+local function joinLane(demand, id, arrivedUs)
+  redis.call("SADD", key.lanes, demand)
+  redis.call("ZADD", key.lane(demand), arrivedUs, id)
+end
+
+local function leaveLane(demand, id)
+  local lane = key.lane(demand)
+  redis.call("ZREM", lane, id)
+  if redis.call("EXISTS", lane) == 0 then redis.call("SREM", key.lanes, demand) end
+end
+
+local function hasRoomForLanes(demands)
+  local lanes = redis.call("SCARD", key.lanes)
+  local added = 0
+  for _, demand in ipairs(demands) do added = added + 1 - redis.call("SISMEMBER", key.lanes, demand) end
+  return added == 0 or lanes + added <= args.bounds.lanes
+end
+
+local function rolloutsOn(ticketId)
+  local range = redis.call("HMGET", key.ticket(ticketId), "next", "stop")
+  return range[2] - range[1]
+end
+
+local function addTicket(runId, arrivedUs, demand, from, stop)
+  local id = ticketIdOf(runId, stop)
+  redis.call("HSET", key.ticket(id),
+    "version", FORMAT_VERSION, "runId", runId, "next", from, "stop", stop, "demand", demand)
+  redis.call("SADD", key.tickets(runId), id)
+  joinLane(demand, id, arrivedUs)
+  count(key.pool, "waitingRollouts", stop - from)
+  return id
+end
+
+-- Takes the rollouts before `to` off a ticket, and removes the ticket once it is empty.
+local function advanceTicket(id, ticket, to)
+  if not ticket.failure then count(key.pool, "waitingRollouts", ticket.next - to) end
+  if to < tonumber(ticket.stop) then
+    redis.call("HSET", key.ticket(id), "next", to)
+    return
+  end
+  leaveLane(ticket.demand, id)
+  redis.call("SREM", key.failedTickets, id)
+  redis.call("SREM", key.tickets(ticket.runId), id)
+  redis.call("DEL", key.ticket(id))
+end
+
+-- Takes a ticket out of the line. A scheduler then stores the failure for each of its rollouts.
+local function failTicket(id, failure)
+  local ticket = readHash(key.ticket(id))
+  if not ticket or ticket.failure then return end
+  leaveLane(ticket.demand, id)
+  count(key.pool, "waitingRollouts", ticket.next - ticket.stop)
+  redis.call("HSET", key.ticket(id), "failure", cjson.encode(failure))
+  redis.call("SADD", key.failedTickets, id)
+  announce("room")
+end

@@ -1,0 +1,83 @@
+-- Who holds which slot, and how much room nodes and runners have left.
+
+local function markChanged(nodeId)
+  local revision = redis.call("HINCRBY", key.pool, "nodesRevision", 1)
+  redis.call("ZADD", key.nodesChanged, revision, nodeId)
+end
+
+local function costOf(demand)
+  return math.floor((demand.resources.cpus or 0) * 1000 + 0.5), demand.resources.memoryMiB or 0
+end
+
+local function charge(nodeId, demand, slots)
+  local milliCpus, memoryMiB = costOf(demand)
+  local node = key.node(nodeId)
+  count(node, "usedSlots", slots)
+  count(node, "usedMilliCpus", slots * milliCpus)
+  count(node, "usedMemoryMiB", slots * memoryMiB)
+  count(key.tenantSlots, demand.tenant, slots)
+  markChanged(nodeId)
+end
+
+local function hasRoom(nodeId, demand, slots)
+  local node = readHash(key.node(nodeId))
+  if not node or node.problem or clockMs - node.seenAtMs > args.bounds.silentMs then return false end
+  local function fits(cost, used, limit)
+    return cost == 0 or (used or 0) + slots * cost <= tonumber(limit)
+  end
+  local milliCpus, memoryMiB = costOf(demand)
+  return fits(1, node.usedSlots, node.slots)
+    and fits(milliCpus, node.usedMilliCpus, node.milliCpus)
+    and fits(memoryMiB, node.usedMemoryMiB, node.memoryMiB)
+end
+
+-- `placement` is [{nodeId, slots}]. Returns the seats taken, or nil having changed nothing.
+local function takeSlots(leaseId, demand, placement)
+  for _, share in ipairs(placement) do
+    if not hasRoom(share.nodeId, demand, share.slots) then return nil end
+  end
+  local seats = {}
+  for _, share in ipairs(placement) do
+    local nodeId = share.nodeId
+    local nodeUrl = redis.call("HGET", key.node(nodeId), "url")
+    for _ = 1, share.slots do
+      -- The slot that has been free longest is the least likely to be tearing down.
+      local slot = tonumber(redis.call("ZPOPMIN", key.freeSlots(nodeId))[1])
+      -- The real time keeps fences rising when Redis has forgotten the last one.
+      local fence = math.max(countOf(key.fences(nodeId), slot) + 1, realMs)
+      redis.call("HSET", key.fences(nodeId), slot, fence)
+      redis.call("HSET", key.holders(nodeId), slot, leaseId)
+      seats[#seats + 1] = { nodeId = nodeId, nodeUrl = nodeUrl, slot = slot, fence = fence }
+    end
+    charge(nodeId, demand, share.slots)
+    count(key.node(nodeId), "starting", share.slots)
+  end
+  return seats
+end
+
+local function freeSeats(seats, demand)
+  for _, seat in ipairs(seats) do
+    redis.call("HDEL", key.holders(seat.nodeId), seat.slot)
+    if seat.slot < countOf(key.node(seat.nodeId), "slots") then
+      redis.call("ZADD", key.freeSlots(seat.nodeId), realMs, seat.slot)
+    end
+    charge(seat.nodeId, demand, -1)
+  end
+end
+
+local function liveRunners()
+  local runners = {}
+  local since = clockMs - args.bounds.silentMs
+  for i, id in ipairs(redis.call("ZRANGEBYSCORE", key.runnersSeen, since, "+inf")) do
+    runners[i] = {
+      runnerId = id, capacity = countOf(key.runnerCapacity, id), busy = countOf(key.runnerBusy, id),
+    }
+  end
+  return runners
+end
+
+local function runnerRoom(runners)
+  local room = -redis.call("SCARD", key.unclaimed)
+  for _, runner in ipairs(runners) do room = room + math.max(runner.capacity - runner.busy, 0) end
+  return room
+end

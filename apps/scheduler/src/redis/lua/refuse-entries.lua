@@ -1,0 +1,18 @@
+-- Take entries that can never fit out of their lane, unless the nodes have changed since the plan
+-- in a way that could matter.
+-- Args: demand, ids, message, nodeCount
+-- Returns: whether this call refused any
+if redis.call("ZCARD", key.nodesChanged) ~= args.nodeCount then return false end
+local isRollouts = cjson.decode(args.demand).kind == "rollout"
+local refused = false
+for _, id in ipairs(args.ids) do
+  if redis.call("ZSCORE", key.lane(args.demand), id) then
+    refused = true
+    if isRollouts then
+      failTicket(id, { stage = "lease", cause = "never_fits", message = args.message })
+    else
+      closeLease(id, readHash(key.lease(id)), "never_fits", args.message)
+    end
+  end
+end
+return refused

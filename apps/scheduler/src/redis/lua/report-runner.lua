@@ -1,0 +1,13 @@
+-- Note a runner's capacity, and renew the leases of its attempts. Capacity 0 takes it off the list.
+-- Args: runnerId, capacity, leaseIds
+-- Returns: {stop: [{leaseId, error}]}
+local id = args.runnerId
+if args.capacity == 0 then
+  redis.call("ZREM", key.runnersSeen, id)
+  redis.call("HDEL", key.runnerCapacity, id)
+else
+  if countOf(key.runnerCapacity, id) ~= args.capacity then announce("room") end
+  redis.call("ZADD", key.runnersSeen, clockMs, id)
+  redis.call("HSET", key.runnerCapacity, id, args.capacity)
+end
+return { stop = renewAll(args.leaseIds) }

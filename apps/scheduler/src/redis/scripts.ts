@@ -1,0 +1,228 @@
+import { Failure, RenewalReply, RunStatus, WireError } from "@slotpool/protocol";
+import { z } from "zod";
+import { Seat } from "../plan/demand.ts";
+import type { Amounts, Placement } from "../plan/placement.ts";
+import askLease from "./lua/ask-lease.lua?raw";
+import cancelRun from "./lua/cancel-run.lua?raw";
+import claimAttempt from "./lua/claim-attempt.lua?raw";
+import createRun from "./lua/create-run.lua?raw";
+import drainOutbox from "./lua/drain-outbox.lua?raw";
+import followRun from "./lua/follow-run.lua?raw";
+import grantAttempt from "./lua/grant-attempt.lua?raw";
+import grantLease from "./lua/grant-lease.lua?raw";
+import base from "./lua/lib/base.lua?raw";
+import keys from "./lua/lib/keys.lua?raw";
+import leases from "./lua/lib/leases.lua?raw";
+import line from "./lua/lib/line.lua?raw";
+import runs from "./lua/lib/runs.lua?raw";
+import slots from "./lua/lib/slots.lua?raw";
+import listRuns from "./lua/list-runs.lua?raw";
+import readFailedTicket from "./lua/read-failed-ticket.lua?raw";
+import readPool from "./lua/read-pool.lua?raw";
+import recordResults from "./lua/record-results.lua?raw";
+import refuseEntries from "./lua/refuse-entries.lua?raw";
+import releaseLease from "./lua/release-lease.lua?raw";
+import renewLeases from "./lua/renew-leases.lua?raw";
+import reportNode from "./lua/report-node.lua?raw";
+import reportRunner from "./lua/report-runner.lua?raw";
+import returnAttempt from "./lua/return-attempt.lua?raw";
+import tick from "./lua/tick.lua?raw";
+
+/** A Lua file behind the shared library, with the types of its arguments and reply. */
+export interface Script<Args, Reply> {
+  source: string;
+  reply: z.ZodType<Reply>;
+  /** Never set: it only carries the type. */
+  args?: Args;
+}
+
+const LIBRARY = [keys, base, line, slots, leases, runs].join("\n");
+
+function script<Args>(body: string): <Reply>(reply: z.ZodType<Reply>) => Script<Args, Reply> {
+  const source = `${LIBRARY}\nlocal function main()\n${body}\nend\nreturn cjson.encode(main())`;
+  return (reply) => ({ source, reply });
+}
+
+/** Lua has one kind of table, and writes an empty one as `{}`. */
+function list<T>(item: z.ZodType<T>): z.ZodType<T[]> {
+  return z.preprocess((value) => (Array.isArray(value) ? value : []), z.array(item));
+}
+
+/** Redis keeps numbers as text, and a count of zero not at all. */
+const stored = z.coerce.number().default(0);
+
+const NodeRecord = z.object({
+  nodeId: z.string(),
+  url: z.string(),
+  capacity: z.string(),
+  problem: z.string().optional(),
+  seenAtMs: stored,
+  starting: stored,
+  usedSlots: stored,
+  usedMilliCpus: stored,
+  usedMemoryMiB: stored,
+});
+export type NodeRecord = z.infer<typeof NodeRecord>;
+
+const RunRecord = RunStatus.omit({ waiting: true, waitReason: true }).extend({
+  abandonAfterMs: z.number().optional(),
+  waitingDemand: z.string().optional(),
+});
+export type RunRecord = z.infer<typeof RunRecord>;
+
+const Stop = z.object({ stop: list(RenewalReply.shape.stop.element) });
+const Entry = z.object({ id: z.string(), arrivedUs: stored, next: stored, stop: stored });
+
+interface LeaseTerms {
+  leaseId: string;
+  demand: string;
+  ttlMs: number;
+  maxLifeMs: number;
+}
+
+/** Each file's header gives its contract. All are safe to repeat. */
+export const SCRIPTS = {
+  tick: script<{ maxStepMs: number; nodeLostMs: number; nodeForgottenMs: number; limit: number }>(
+    tick,
+  )(z.object({ version: z.string() })),
+
+  reportNode: script<
+    Amounts & {
+      nodeId: string;
+      url: string;
+      capacity: string;
+      starting: number;
+      problem: string | undefined;
+      holdings: { leaseId: string; slot: number; fence: number }[];
+    }
+  >(reportNode)(z.object({ endedLeaseIds: list(z.string()) })),
+
+  reportRunner: script<{ runnerId: string; capacity: number; leaseIds: string[] }>(reportRunner)(
+    Stop,
+  ),
+
+  readPool: script<{ epoch: string | undefined; revision: number; depth: number }>(readPool)(
+    z.object({
+      epoch: z.string().optional(),
+      revision: z.number(),
+      isWhole: z.boolean(),
+      clockMs: z.number(),
+      nowUs: stored,
+      nodes: list(NodeRecord),
+      lanes: list(z.object({ id: z.string(), entries: list(Entry) })),
+      tenantSlots: z.record(z.string(), stored),
+      runners: list(z.object({ runnerId: z.string(), capacity: z.int(), busy: z.int() })),
+      runnerRoom: z.int(),
+      waiting: z.int(),
+      hasOutbox: z.boolean(),
+      hasFailedTickets: z.boolean(),
+    }),
+  ),
+
+  askLease: script<LeaseTerms & { label: string }>(askLease)(
+    z.discriminatedUnion("state", [
+      z.object({ state: z.literal("waiting"), place: z.int(), isNew: z.boolean() }),
+      z.object({
+        state: z.literal("granted"),
+        seats: list(Seat),
+        ttlMs: z.int(),
+        maxLifeMs: z.int(),
+      }),
+      z.object({ state: z.literal("ended"), error: WireError }),
+      z.object({ state: z.literal("conflict") }),
+      z.object({ state: z.literal("busy") }),
+    ]),
+  ),
+
+  grantLease: script<{ leaseId: string; demand: string; placement: Placement }>(grantLease)(
+    z.boolean(),
+  ),
+
+  grantAttempt: script<LeaseTerms & { ticketId: string; rollout: number; placement: Placement }>(
+    grantAttempt,
+  )(z.boolean()),
+
+  refuseEntries: script<{ demand: string; ids: string[]; message: string; nodeCount: number }>(
+    refuseEntries,
+  )(z.boolean()),
+
+  renewLeases: script<{ leaseIds: string[] }>(renewLeases)(Stop),
+
+  releaseLease: script<{ leaseId: string }>(releaseLease)(z.boolean()),
+
+  createRun: script<{
+    runId: string;
+    name: string;
+    tenant: string;
+    priority: number;
+    createdAtMs: number;
+    total: number;
+    maxAttempts: number;
+    abandonAfterMs: number | undefined;
+    secrets: string;
+    batches: { demand: string; from: number; stop: number }[];
+  }>(createRun)(z.object({ run: RunRecord.optional(), isNew: z.boolean() })),
+
+  followRun: script<{ runId: string; cursor: number; limit: number }>(followRun)(
+    z.object({ run: RunRecord.optional(), rollouts: list(stored) }),
+  ),
+
+  listRuns: script<{ offset: number; limit: number }>(listRuns)(
+    z.object({ runs: list(RunRecord), total: z.int() }),
+  ),
+
+  cancelRun: script<{ runId: string }>(cancelRun)(z.object({ run: RunRecord.optional() })),
+
+  drainOutbox: script<{ posted: string[]; limit: number }>(drainOutbox)(
+    z.object({ leaseIds: list(z.string()) }),
+  ),
+
+  claimAttempt: script<{ leaseId: string; runnerId: string; claimId: string; mayBeFirst: boolean }>(
+    claimAttempt,
+  )(
+    z.discriminatedUnion("state", [
+      z.object({
+        state: z.literal("held"),
+        runId: z.string(),
+        rollout: z.int(),
+        demand: z.string(),
+        seats: z.tuple([Seat]),
+        maxLifeMs: z.int(),
+        failures: list(Failure),
+        secrets: z.string(),
+      }),
+      z.object({ state: z.literal("ended"), error: WireError, isSettled: z.boolean() }),
+      z.object({ state: z.literal("conflict") }),
+    ]),
+  ),
+
+  returnAttempt: script<{ leaseId: string; claimId: string; failure?: Failure }>(returnAttempt)(
+    z.boolean(),
+  ),
+
+  readFailedTicket: script<{ limit: number }>(readFailedTicket)(
+    z.object({
+      ticket: z
+        .object({
+          runId: z.string(),
+          from: z.int(),
+          stop: z.int(),
+          failure: Failure,
+          earlierFailures: list(list(Failure)),
+        })
+        .optional(),
+    }),
+  ),
+
+  recordResults: script<{
+    runId: string;
+    from: number;
+    to: number;
+    stop: number;
+    leaseId?: string;
+  }>(recordResults)(z.object({ added: z.int() })),
+};
+
+export type ScriptName = keyof typeof SCRIPTS;
+export type ArgsOf<Name extends ScriptName> = NonNullable<(typeof SCRIPTS)[Name]["args"]>;
+export type ReplyOf<Name extends ScriptName> = z.infer<(typeof SCRIPTS)[Name]["reply"]>;

@@ -1,0 +1,68 @@
+import {
+  LeaseReply,
+  LeaseRequest,
+  NodeReport,
+  NodeReportReply,
+  PoolStatus,
+  Renewal,
+  RenewalReply,
+} from "@slotpool/protocol";
+import { callerSignal, type Server } from "@slotpool/service";
+import { z } from "zod";
+import type { Core } from "../core.ts";
+import { askLease } from "../leases.ts";
+import { poolStatus, reportNode } from "../nodes.ts";
+import { LeaseParams, MIB, WaitMs } from "./shapes.ts";
+
+export function poolRoutes(app: Server, core: Core): void {
+  const { database } = core;
+
+  app.get(
+    "/v1/status",
+    { schema: { summary: "Nodes, runners and the line", response: { 200: PoolStatus } } },
+    () => poolStatus(database),
+  );
+
+  app.post(
+    "/v1/nodes/report",
+    {
+      bodyLimit: 8 * MIB,
+      schema: {
+        summary: "Register a node, or report its state",
+        body: NodeReport,
+        response: { 200: NodeReportReply },
+      },
+    },
+    ({ body }) => reportNode(database, body),
+  );
+
+  app.put(
+    "/v1/leases/:leaseId",
+    {
+      schema: {
+        summary: "Ask for a lease, or ask again",
+        params: LeaseParams,
+        querystring: z.object({ waitMs: WaitMs }),
+        body: LeaseRequest,
+        response: { 200: LeaseReply },
+      },
+    },
+    ({ params, query, body }, reply) =>
+      askLease(core, params.leaseId, body, { ...query, signal: callerSignal(reply) }),
+  );
+
+  app.post(
+    "/v1/leases/renew",
+    { schema: { summary: "Renew leases", body: Renewal, response: { 200: RenewalReply } } },
+    ({ body }) => database.run("renewLeases", body),
+  );
+
+  app.delete(
+    "/v1/leases/:leaseId",
+    { schema: { summary: "Release a lease, or leave the line", params: LeaseParams } },
+    async ({ params }, reply) => {
+      await database.run("releaseLease", params);
+      return reply.status(204).send();
+    },
+  );
+}

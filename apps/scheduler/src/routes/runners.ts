@@ -1,0 +1,70 @@
+import {
+  Attempt,
+  AttemptOutcome,
+  Claim,
+  RunnerReport,
+  RunnerReportReply,
+} from "@slotpool/protocol";
+import type { Server } from "@slotpool/service";
+import type { Core } from "../core.ts";
+import { claimAttempt, finishAttempt } from "../runs/attempts.ts";
+import { LeaseParams, MIB } from "./shapes.ts";
+
+/** Also the longest that an attempt runs on after its run is cancelled. */
+const REPORT_INTERVAL_MS = 1000;
+
+export function runnerRoutes(app: Server, core: Core): void {
+  const nextReportMs = Math.ceil(Math.min(REPORT_INTERVAL_MS, core.leaseTtlMs / 10));
+
+  app.post(
+    "/v1/runners/report",
+    {
+      schema: {
+        summary: "Report a runner's capacity, and renew its attempts",
+        body: RunnerReport,
+        response: { 200: RunnerReportReply },
+      },
+    },
+    async ({ body }) => ({ ...(await core.database.run("reportRunner", body)), nextReportMs }),
+  );
+
+  app.post(
+    "/v1/attempts/:leaseId/claim",
+    {
+      schema: {
+        summary: "Claim the attempt that a job names",
+        params: LeaseParams,
+        body: Claim,
+        response: { 200: Attempt },
+      },
+    },
+    ({ params, body }) => claimAttempt(core, params.leaseId, body),
+  );
+
+  app.post(
+    "/v1/attempts/:leaseId/result",
+    {
+      bodyLimit: 16 * MIB,
+      schema: { summary: "Finish an attempt", params: LeaseParams, body: AttemptOutcome },
+    },
+    async ({ params, body }, reply) => {
+      await finishAttempt(core, params.leaseId, body);
+      return reply.status(204).send();
+    },
+  );
+
+  app.post(
+    "/v1/attempts/:leaseId/hand-back",
+    {
+      schema: {
+        summary: "Return an attempt without counting it",
+        params: LeaseParams,
+        body: Claim,
+      },
+    },
+    async ({ params, body }, reply) => {
+      await core.database.run("returnAttempt", { ...params, claimId: body.claimId });
+      return reply.status(204).send();
+    },
+  );
+}

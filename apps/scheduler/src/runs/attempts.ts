@@ -1,0 +1,70 @@
+import {
+  type Attempt,
+  type AttemptOutcome,
+  type Claim,
+  fromWireError,
+  RolloutSecrets,
+  SlotpoolError,
+  shouldRetry,
+} from "@slotpool/protocol";
+import type { Core } from "../core.ts";
+import { decodeDemand, grantOf } from "../plan/demand.ts";
+import type { ReplyOf } from "../redis/scripts.ts";
+
+/** Of the message of a failure that waits in Redis for the rollout's result. */
+const MAX_MESSAGE_CHARACTERS = 4000;
+
+type Standing = ReplyOf<"claimAttempt">;
+
+export async function claimAttempt(core: Core, leaseId: string, claim: Claim): Promise<Attempt> {
+  const standing = await core.database.run("claimAttempt", { leaseId, ...claim, mayBeFirst: true });
+  const { runId, rollout, demand, seats, maxLifeMs, secrets } = held(leaseId, standing);
+  const { request, layout } = await core.manifests.get(runId);
+  const { group, index, task } = layout.locate(rollout);
+  return {
+    rolloutId: `${runId}-${group}-${index}`,
+    grant: grantOf(leaseId, decodeDemand(demand), seats[0], maxLifeMs),
+    task,
+    config: request.config,
+    secrets: RolloutSecrets.parse(JSON.parse(secrets)),
+  };
+}
+
+/** Records an attempt's result, or brings the next attempt if the failure deserves one. */
+export async function finishAttempt(
+  core: Core,
+  leaseId: string,
+  outcome: AttemptOutcome,
+): Promise<void> {
+  const { result, files, ...claim } = outcome;
+  // This also renews the lease, so it will not expire while the result is being stored.
+  const standing = await core.database.run("claimAttempt", {
+    leaseId,
+    ...claim,
+    mayBeFirst: false,
+  });
+  if (standing.state === "ended" && standing.isSettled) return;
+  const { runId, rollout, failures } = held(leaseId, standing);
+  const { config } = (await core.manifests.get(runId)).request;
+
+  if (result.failure && shouldRetry(result, failures.length + 1, config.maxAttempts)) {
+    const message = result.failure.message.slice(0, MAX_MESSAGE_CHARACTERS);
+    const failure = { ...result.failure, message };
+    await core.database.run("returnAttempt", { leaseId, claimId: claim.claimId, failure });
+    return;
+  }
+  if (files !== null && !(await core.store.blobs.has(files))) {
+    throw new SlotpoolError("invalid_request", `Upload the blob ${files} before its result.`);
+  }
+  await core.results.record(
+    { runId, rollout, leaseId },
+    { result, earlierFailures: failures, files },
+  );
+}
+
+function held(leaseId: string, standing: Standing): Extract<Standing, { state: "held" }> {
+  if (standing.state === "held") return standing;
+  throw standing.state === "ended"
+    ? fromWireError(standing.error)
+    : new SlotpoolError("conflict", `Attempt ${leaseId} is not held under this claim.`);
+}

@@ -1,0 +1,94 @@
+import { isDeepStrictEqual } from "node:util";
+import { RUN_FORMAT_VERSION, RunRequest, SlotpoolError } from "@slotpool/protocol";
+import type { Records } from "@slotpool/store";
+import { z } from "zod";
+import { Layout } from "./layout.ts";
+
+/** Of the manifests' JSON. */
+const CACHE_CHARACTERS = 64 * 1024 * 1024;
+
+const StoredManifest = z.object({
+  version: z.literal(RUN_FORMAT_VERSION),
+  createdAtMs: z.number(),
+  request: RunRequest.omit({ secrets: true }),
+});
+type StoredManifest = z.infer<typeof StoredManifest>;
+
+export type Manifest = StoredManifest & { layout: Layout };
+
+const keyOf = (runId: string): string => `runs/${runId}/manifest.json`;
+
+/** What each run was asked to do. A manifest never changes, so it is safe to cache. */
+export class Manifests {
+  /** The least recently used comes first. */
+  private readonly cache = new Map<string, { manifest: Manifest; characters: number }>();
+  private readonly loads = new Map<string, Promise<Manifest>>();
+  private characters = 0;
+
+  constructor(private readonly records: Records) {}
+
+  /** Stores a run's request. Throws `conflict` if the id has another. */
+  async create(runId: string, request: StoredManifest["request"]): Promise<Manifest> {
+    const manifest: StoredManifest = {
+      version: RUN_FORMAT_VERSION,
+      createdAtMs: Date.now(),
+      request,
+    };
+    const text = JSON.stringify(manifest);
+    if (await this.records.create(keyOf(runId), text)) return this.remember(runId, text);
+    const stored = await this.get(runId);
+    if (isDeepStrictEqual(stored.request, parse(text).request)) return stored;
+    throw new SlotpoolError(
+      "conflict",
+      `Run ${runId} was submitted with another request. Give each run an id of its own.`,
+    );
+  }
+
+  async get(runId: string): Promise<Manifest> {
+    const cached = this.cache.get(runId);
+    if (cached) {
+      this.cache.delete(runId);
+      this.cache.set(runId, cached);
+      return cached.manifest;
+    }
+    // After a restart, every attempt of a run asks for its manifest at once.
+    const load = this.loads.get(runId) ?? this.load(runId).finally(() => this.loads.delete(runId));
+    this.loads.set(runId, load);
+    return load;
+  }
+
+  private async load(runId: string): Promise<Manifest> {
+    return this.remember(runId, await readRecord(this.records, keyOf(runId)));
+  }
+
+  private remember(runId: string, text: string): Manifest {
+    const stored = parse(text);
+    const manifest = { ...stored, layout: new Layout(stored.request.groups) };
+    this.evict(runId);
+    for (const oldest of this.cache.keys()) {
+      if (this.characters + text.length <= CACHE_CHARACTERS) break;
+      this.evict(oldest);
+    }
+    this.cache.set(runId, { manifest, characters: text.length });
+    this.characters += text.length;
+    return manifest;
+  }
+
+  private evict(runId: string): void {
+    this.characters -= this.cache.get(runId)?.characters ?? 0;
+    this.cache.delete(runId);
+  }
+}
+
+const parse = (text: string): StoredManifest => StoredManifest.parse(JSON.parse(text));
+
+/** Reads a record that Redis says was written. */
+export async function readRecord(records: Records, key: string): Promise<string> {
+  const text = await records.read(key);
+  if (text !== undefined) return text;
+  throw new SlotpoolError(
+    "store_failed",
+    `Redis knows of ${key}, but the store lacks it. Every scheduler on one Redis needs the same ` +
+      "data folder, also after a restart.",
+  );
+}

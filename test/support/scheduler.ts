@@ -1,0 +1,167 @@
+import { randomUUID } from "node:crypto";
+import { SchedulerClient } from "@slotpool/client";
+import {
+  type AttemptOutcome,
+  type Cause,
+  type Claim,
+  failedResult,
+  type NodeCapacity,
+  type NodeReport,
+  type RecordedResult,
+  type RolloutResult,
+  SlotpoolError,
+  type Task,
+} from "@slotpool/protocol";
+import { startScheduler } from "@slotpool/scheduler";
+import { createLogger } from "@slotpool/service";
+import { ATTEMPT_QUEUE, POOL_KEY } from "@slotpool/store";
+import { Redis } from "ioredis";
+import { expect, onTestFinished } from "vitest";
+import { startRedis } from "./redis.ts";
+import { tempDir } from "./temp.ts";
+
+export const API_KEY = "a-test-key";
+export const logger = createLogger("test", "silent");
+
+export interface TestScheduler {
+  url: string;
+  client: SchedulerClient;
+  close(): Promise<void>;
+}
+
+export interface Rig extends TestScheduler {
+  redis: Redis;
+  redisUrl: string;
+  dataDir: string;
+  /** Starts one more scheduler on the same Redis and data folder. */
+  another(o?: { port?: number; redisUrl?: string }): Promise<TestScheduler>;
+  /** Moves the pool clock on, as if that much time had passed. */
+  advance(ms: number): Promise<void>;
+  /** Registers a node, or reports for it, with no node manager behind it. */
+  report(
+    nodeId: string,
+    capacity?: Partial<NodeCapacity>,
+    state?: Partial<NodeReport>,
+  ): Promise<string[]>;
+  /** Waits for a job in BullMQ that this rig has not seen yet, and gives its attempt's id. */
+  nextJob(): Promise<string>;
+}
+
+/** A real Redis and a scheduler in this process, both stopped after the test. */
+export async function startRig(leaseTtlMs = 600_000): Promise<Rig> {
+  const server = await startRedis();
+  const redis = new Redis(server.url).on("error", () => {});
+  const dataDir = tempDir();
+  const started: TestScheduler[] = [];
+  onTestFinished(async () => {
+    for (const scheduler of started) await scheduler.close();
+    redis.disconnect();
+    await server.stop();
+  });
+
+  const another: Rig["another"] = async ({ port = 0, redisUrl = server.url } = {}) => {
+    const listen = { host: "127.0.0.1", port };
+    const daemon = await startScheduler({
+      listen,
+      redisUrl,
+      dataDir,
+      apiKey: API_KEY,
+      logger,
+      leaseTtlMs,
+    });
+    const client = new SchedulerClient({ url: daemon.url, apiKey: API_KEY });
+    started.push({ ...daemon, client });
+    return { ...daemon, client };
+  };
+  const first = await another();
+  const seen = new Set<string>();
+  return {
+    ...first,
+    redis,
+    redisUrl: server.url,
+    dataDir,
+    another,
+    advance: async (ms) => void (await redis.hincrby(POOL_KEY, "clockMs", ms)),
+    report: async (nodeId, capacity, state) =>
+      (await first.client.reportNode({ ...nodeReport(nodeId, first.url, capacity), ...state }))
+        .endedLeaseIds,
+    async nextJob() {
+      let id = "";
+      const look = async (): Promise<string> => {
+        const ids = await redis.lrange(
+          `${ATTEMPT_QUEUE.prefix}:${ATTEMPT_QUEUE.name}:wait`,
+          "0",
+          "-1",
+        );
+        id = ids.findLast((each) => !seen.has(each)) ?? "";
+        return id;
+      };
+      await expect.poll(look, { interval: 10 }).not.toBe("");
+      seen.add(id);
+      return id;
+    },
+  };
+}
+
+/** The node's address is under the scheduler's own, where every call to it gets a 404. */
+function nodeReport(nodeId: string, url: string, capacity: Partial<NodeCapacity> = {}): NodeReport {
+  const host = { cpus: 4, memoryMiB: 4096, cpuOvercommit: 1, memoryOvercommit: 1 };
+  return {
+    nodeId,
+    url: `${url}/${nodeId}`,
+    capacity: { slots: 2, architecture: "amd64", ...host, ...capacity },
+    problem: null,
+    holdings: [],
+    startsInFlight: 0,
+  };
+}
+
+export function shortTask(name: string, changes: Partial<Task> = {}): Task {
+  return {
+    version: 1,
+    name,
+    format: "short",
+    instruction: "Do nothing.",
+    image: { kind: "pull", reference: "unused" },
+    resources: {},
+    sandbox: {},
+    setup: {},
+    timeLimits: {},
+    verifier: { kind: "expected-output", command: "echo ok", expected: "ok" },
+    solution: null,
+    ...changes,
+  };
+}
+
+export const newClaim = (): Claim => ({ runnerId: "r1", claimId: randomUUID() });
+
+/** What a runner posts: a reward, or a failure with that cause. */
+export function outcomeOf(claim: Claim, end: number | Cause): AttemptOutcome {
+  const failed = failedResult(
+    "agent",
+    new SlotpoolError(typeof end === "number" ? "internal" : end, "No."),
+  );
+  const result: RolloutResult =
+    typeof end === "number" ? { ...failed, failure: null, reward: end, passed: end === 1 } : failed;
+  return { ...claim, result, files: null };
+}
+
+/** Follows a run to its end. */
+export async function allResults(
+  client: SchedulerClient,
+  runId: string,
+): Promise<RecordedResult[]> {
+  const results: RecordedResult[] = [];
+  for (;;) {
+    const page = await client.results(runId, { cursor: results.length, waitMs: 10_000 });
+    results.push(...page.results);
+    if (page.cursor === page.status.total) return results;
+  }
+}
+
+/** The keys that show work under way. An idle pool has none. */
+export async function busyKeys(redis: Redis): Promise<string[]> {
+  const busy =
+    /:(lanes?|ticket|tickets|tenants|holders|deadlines|live|secrets|failures|busy|unclaimed|outbox)(:|$)|:run:.*:attempts$/;
+  return (await redis.keys("*")).filter((key) => busy.test(key));
+}
