@@ -1,0 +1,120 @@
+import { randomUUID } from "node:crypto";
+import { SchedulerClient } from "@slotpool/client";
+import { AttemptJob, MAX_RENEWALS, messageOf, SlotpoolError } from "@slotpool/protocol";
+import type { Daemon, Logger } from "@slotpool/service";
+import { ATTEMPT_QUEUE, connectRedis, describeRedis, POOL_KEY } from "@slotpool/store";
+import { type Job, Worker } from "bullmq";
+import type { Redis } from "ioredis";
+import { type AttemptContext, RunningAttempt } from "./attempt.ts";
+import { Reporter } from "./reporter.ts";
+
+const DEFAULT_CONCURRENCY = 64;
+/** How long an attempt waits for a scheduler that is away, to read a blob or post its result. */
+const PATIENCE_MS = 900_000;
+/** For the checks at start, and for each report. */
+const SHORT_PATIENCE_MS = 5000;
+const QUEUE_WARNING_INTERVAL_MS = 30_000;
+
+export interface RunnerOptions {
+  schedulerUrl: string;
+  /** The scheduler's own Redis. */
+  redisUrl: string;
+  apiKey: string;
+  /** Attempts at once. */
+  concurrency?: number;
+  logger: Logger;
+}
+
+export async function startRunner(options: RunnerOptions): Promise<Daemon> {
+  const { schedulerUrl: url, apiKey, logger, concurrency = DEFAULT_CONCURRENCY } = options;
+  checkConcurrency(concurrency);
+  const runnerId = `runner-${randomUUID().slice(0, 13)}`;
+  const patient = new SchedulerClient({ url, apiKey, patienceMs: PATIENCE_MS });
+  const prompt = new SchedulerClient({ url, apiKey, patienceMs: SHORT_PATIENCE_MS });
+  const attempts = new Map<string, RunningAttempt>();
+  const reporter = new Reporter({ runnerId, scheduler: prompt, logger }, attempts, concurrency);
+
+  const redis = await connectRedis(options.redisUrl, { maxRetriesPerRequest: null });
+  try {
+    await prompt.status();
+    await checkSameRedis(redis, options);
+    await reporter.start();
+  } catch (error) {
+    redis.disconnect();
+    throw error;
+  }
+
+  let isClosing = false;
+  const context: AttemptContext = { runnerId, scheduler: patient, logger };
+  const take = async (job: Job): Promise<void> => {
+    const { leaseId } = AttemptJob.parse(job.data);
+    if (attempts.has(leaseId)) return;
+    const attempt = new RunningAttempt(leaseId, context);
+    attempts.set(leaseId, attempt);
+    if (isClosing) attempt.leave();
+    await attempt.done;
+    attempts.delete(leaseId);
+  };
+  const worker = startWorker(redis, take, concurrency, logger);
+
+  const close = async (): Promise<void> => {
+    isClosing = true;
+    await worker.pause(true);
+    // First, or what is handed back would be granted again for this runner's room.
+    await reporter.withdraw();
+    while (attempts.size > 0) {
+      for (const attempt of attempts.values()) attempt.leave();
+      await Promise.all([...attempts.values()].map(({ done }) => done));
+    }
+    reporter.stop();
+    // By force, since waiting for BullMQ's own bookkeeping would hang while Redis is away.
+    await worker.close(true);
+    redis.disconnect();
+  };
+  let closed: Promise<void> | undefined;
+  return { close: () => (closed ??= close()) };
+}
+
+function startWorker(
+  redis: Redis,
+  take: (job: Job) => Promise<void>,
+  concurrency: number,
+  logger: Logger,
+): Worker {
+  const worker = new Worker(ATTEMPT_QUEUE.name, take, {
+    prefix: ATTEMPT_QUEUE.prefix,
+    connection: redis,
+    concurrency,
+    // The stall check only clears a dead runner's jobs away. Its leases' expiry brings the retry.
+    maxStalledCount: 0,
+    runRetryDelay: 1000,
+  });
+  let quietUntilMs = 0;
+  worker.on("error", (error) => {
+    if (performance.now() < quietUntilMs) return;
+    quietUntilMs = performance.now() + QUEUE_WARNING_INTERVAL_MS;
+    logger.warn({ reason: messageOf(error) }, "the job queue failed; rollouts go on");
+  });
+  return worker;
+}
+
+function checkConcurrency(concurrency: number): void {
+  if (Number.isInteger(concurrency) && concurrency >= 1 && concurrency <= MAX_RENEWALS) return;
+  throw new SlotpoolError(
+    "invalid_config",
+    `A runner's concurrency is 1 to ${MAX_RENEWALS}, not ${concurrency}. For more, start more runners.`,
+  );
+}
+
+/** On another Redis the runner would report room, and then never get the jobs. */
+async function checkSameRedis(
+  redis: Redis,
+  { redisUrl, schedulerUrl }: RunnerOptions,
+): Promise<void> {
+  if (await redis.exists(POOL_KEY)) return;
+  throw new SlotpoolError(
+    "invalid_config",
+    `Redis at ${describeRedis(redisUrl)} holds no pool. Give the runner the same Redis, and ` +
+      `database number, as the scheduler at ${schedulerUrl}.`,
+  );
+}
