@@ -146,10 +146,11 @@ stop_private_engine() {
     wait_until 60 dockerd_is_gone || kill -KILL "$pid"
   fi
   ip netns delete "$ENGINE_NAME" 2>/dev/null || true
-  # dockerd removes its own file last of all. If that remains, the next start needs exec/.
   rm -f "$ENGINE_RUN"/{keep,docker.sock}
-  if [ ! -e "$ENGINE_RUN/pid" ]; then
-    umount "$ENGINE_RUN/exec/netns/default" 2>/dev/null || true
-    rm -rf --one-file-system "$ENGINE_RUN"
-  fi
+  # dockerd removes its own file as it exits. After a crash, the next start still needs exec/.
+  [ ! -e "$ENGINE_RUN/pid" ] || return 0
+  umount "$ENGINE_RUN/exec/netns/default" 2>/dev/null || true
+  rm -rf --one-file-system "$ENGINE_RUN"
+  # dockerd mounts its data folder onto itself, and after a crash no longer knows that it did.
+  umount "$CACHE/engine/data" 2>/dev/null || true
 }

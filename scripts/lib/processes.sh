@@ -33,10 +33,15 @@ run_last_cleanup() {
 has_exited() { ! kill -0 "$1" 2>/dev/null; }
 
 stop_child() {
-  kill -TERM "$1" || true
-  wait_until 90 has_exited "$1" || true
-  kill -KILL -- "-$1" "-$2" || true
-  wait "$1" || true
+  local child=$1
+  kill -TERM "$child" || true
+  (
+    # Another Ctrl-C goes on to the child, which then stops at once.
+    trap 'kill -TERM "$child"' INT
+    wait_until 90 has_exited "$child"
+  ) || true
+  kill -KILL -- "-$child" "-$2" || true
+  wait "$child" || true
 } 2>/dev/null
 
 # SIGKILL gives the script no chance to clean up.
