@@ -1,7 +1,21 @@
+import type { SlotpoolError } from "@slotpool/protocol";
 import { parse as parseTomlText, TomlError } from "smol-toml";
 import { LineCounter, parseDocument } from "yaml";
 import { z } from "zod";
 import { didYouMean, invalid } from "./refusals.ts";
+
+/** The parsers' own messages do not name the two faults that come with pasted text. */
+function syntaxError(text: string, path: string, line: number, problem: string): SlotpoolError {
+  const lines = text.split("\n");
+  const where = `${path}:${line}`;
+  if (lines[line - 1]?.includes("\u00a0")) {
+    return invalid(where, "has a non-breaking space. Replace it with a plain one.");
+  }
+  if (lines[line - 1]?.startsWith("```")) {
+    return invalid(where, "is a Markdown code fence. Remove it, and the one that closes it.");
+  }
+  return invalid(where, problem);
+}
 
 export function parseToml(text: string, path: string): unknown {
   try {
@@ -9,7 +23,7 @@ export function parseToml(text: string, path: string): unknown {
   } catch (error) {
     if (!(error instanceof TomlError)) throw error;
     const reason = error.message.split("\n")[0]?.replace("Invalid TOML document: ", "");
-    throw invalid(`${path}:${error.line}`, `not valid TOML (${reason}). Correct that line.`);
+    throw syntaxError(text, path, error.line, `not valid TOML (${reason}). Correct that line.`);
   }
 }
 
@@ -30,15 +44,13 @@ export function parseYaml(text: string, path: string, { strict = false } = {}): 
   });
   const [error] = document.errors;
   if (error) {
-    const where = `${path}:${lineCounter.linePos(error.pos[0]).line}`;
-    if (error.code === "MULTIPLE_DOCS") {
-      throw invalid(where, "a second YAML document starts here. Give each its own file.");
-    }
-    throw invalid(
-      where,
-      `not valid YAML (${error.message}). Correct that line; free text goes after "|", indented.`,
-    );
+    const problem =
+      error.code === "MULTIPLE_DOCS"
+        ? "a second YAML document starts here. Give each its own file."
+        : `not valid YAML (${error.message}). Correct that line; free text goes after "|", indented.`;
+    throw syntaxError(text, path, lineCounter.linePos(error.pos[0]).line, problem);
   }
+  if (document.contents === null) throw invalid(path, "is empty. Restore its contents.");
   try {
     return document.toJS();
   } catch (aliasError) {

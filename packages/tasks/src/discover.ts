@@ -6,7 +6,7 @@ import { readTerminalBenchTask } from "./formats/terminal-bench.ts";
 import { invalid } from "./refusals.ts";
 import { TaskFolder } from "./task-folder.ts";
 import type { Draft } from "./task-source.ts";
-import { MAX_TEXT_FILE_BYTES, readText } from "./text-file.ts";
+import { MAX_TEXT_FILE_BYTES, readBounded, readText } from "./text-file.ts";
 
 /** Something in a dataset that may be a task. */
 export interface Candidate {
@@ -33,8 +33,8 @@ const CONFIG_BY_SIGN = {
 /** Looks at the text without parsing it, so that a task with a syntax error is still reported. */
 function looksShortForm(path: string): boolean {
   const stats = statSync(path);
-  if (!stats.isFile()) return false;
-  if (stats.size > MAX_TEXT_FILE_BYTES) return false;
+  if (!stats.isFile() || stats.size > MAX_TEXT_FILE_BYTES) return false;
+  // With no NULs and no BOM, UTF-16 is recognised too, and then refused with its fix.
   const text = readFileSync(path, "latin1").replace(/\0|^[\x80-\xff]+/g, "");
   const has = (keys: string): boolean =>
     new RegExp(`(^|[{,])[ \\t]*["']?(${keys})["']?[ \\t]*:`, "im").test(text);
@@ -42,6 +42,14 @@ function looksShortForm(path: string): boolean {
     !has("instruction|jobs") &&
     (has("run[_-]?tests|expected[_-]?output") || (has("description") && has("setup|solution")))
   );
+}
+
+function signOfTask(folder: TaskFolder): [sign: string, config: string] | undefined {
+  const compose = "docker-compose.yaml";
+  if (folder.has(compose) && readBounded(folder.where(compose)).includes("T_BENCH_")) {
+    return [compose, "task.yaml"];
+  }
+  return Object.entries(CONFIG_BY_SIGN).find(([file]) => folder.has(file));
 }
 
 function readFolder(path: string): Draft | undefined {
@@ -55,7 +63,7 @@ function readFolder(path: string): Draft | undefined {
         }
       : readTerminalBenchTask(folder);
   }
-  const [sign, config] = Object.entries(CONFIG_BY_SIGN).find(([file]) => folder.has(file)) ?? [];
+  const [sign, config] = signOfTask(folder) ?? [];
   if (config === undefined) return undefined;
   throw invalid(
     folder.where(config),

@@ -34,9 +34,13 @@ function editDistance(a: string, b: string): number {
 }
 
 /** A sentence, with a space before it, that suggests the nearest known word. Empty if none is near. */
-export function didYouMean(word: string, known: Iterable<string>): string {
+export function didYouMean(
+  word: string,
+  known: Iterable<string>,
+  maxEdits = Math.max(2, Math.floor(word.length / 2)),
+): string {
   const typed = word.slice(0, 255).toLowerCase();
-  let best = { distance: Math.max(2, typed.length / 2) + 0.1, sentence: "" };
+  let best = { distance: maxEdits + 1, sentence: "" };
   for (const candidate of known) {
     const lower = candidate.toLowerCase();
     const distance = lower.startsWith(`${typed}_`) ? 1 : editDistance(typed, lower);

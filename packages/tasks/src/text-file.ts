@@ -20,5 +20,5 @@ export function readText(path: string): string {
   if (!isUtf8(bytes) || bytes.includes(0)) {
     throw invalid(path, "is not UTF-8 text. Save it with the encoding UTF-8.");
   }
-  return new TextDecoder().decode(bytes).replace(/\r+\n?/g, "\n");
+  return new TextDecoder().decode(bytes).replace(/\r\n?/g, "\n");
 }

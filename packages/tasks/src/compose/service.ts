@@ -5,6 +5,7 @@ import { Cpus, check, parseYaml, SizeAsMiB } from "../config-file.ts";
 import { invalid, unsupported } from "../refusals.ts";
 import { isWithin, type TaskFolder } from "../task-folder.ts";
 import { Interpolator, STOCK_IMAGE, STOCK_LOGS } from "./interpolate.ts";
+import { Pairs, splitWords, variablesOf } from "./values.ts";
 
 export interface Build {
   /** Relative to the task's folder. */
@@ -30,13 +31,8 @@ export interface Service {
   isOffline: boolean;
 }
 
-const Any = z.unknown().optional();
 const Text = z.string().optional();
 const Table = z.record(z.string(), z.unknown());
-const Pairs = z.union(
-  [z.array(z.string()), z.record(z.string(), z.string().nullable())],
-  "must be a list of NAME=value, or a table",
-);
 const Limits = z.strictObject({ cpus: Cpus.optional(), memory: SizeAsMiB.optional() });
 
 // Strict throughout: a key that is not listed here makes the task unsupported.
@@ -64,14 +60,21 @@ const ServiceKeys = z.strictObject({
     .optional(),
 });
 
-/** Nothing inside the container can tell whether these were honoured. */
-const WITHOUT_EFFECT = new Set(
-  "container_name expose labels logging mem_reservation ports pull_policy stdin_open stop_grace_period tty".split(
-    " ",
-  ),
-);
+/** No verdict depends on these. */
+const WITHOUT_EFFECT = new Set([
+  "container_name",
+  "expose",
+  "labels",
+  "logging",
+  "mem_reservation",
+  "ports",
+  "pull_policy",
+  "stdin_open",
+  "stop_grace_period",
+  "tty",
+]);
 
-const ComposeFile = z.looseObject({ services: z.record(z.string(), Table.nullable()), name: Any });
+const ComposeFile = z.looseObject({ services: z.record(z.string(), Table.nullable()) });
 
 const IDLE_COMMAND = /^((\/bin\/)?(ba)?sh -c )?(sleep infinity|tail -f \/dev\/null)$/;
 
@@ -190,35 +193,4 @@ function buildOf(
       build.args && variablesOf(build.args, (value, key) => value ?? interpolator.text(`$${key}`)),
     target: build.target,
   };
-}
-
-/** `fill` gets null for a name with no value, which Compose would take from the host. */
-function variablesOf(
-  pairs: z.output<typeof Pairs>,
-  fill: (value: string | null, key: string) => string,
-): Variables {
-  const entries = Array.isArray(pairs)
-    ? pairs.map((pair): [string, string | null] => {
-        const at = pair.indexOf("=");
-        return at === -1 ? [pair, null] : [pair.slice(0, at), pair.slice(at + 1)];
-      })
-    : Object.entries(pairs);
-  return Object.fromEntries(entries.map(([key, value]) => [key, fill(value, key)]));
-}
-
-const WORD = /(?:[^\s"'\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+/gs;
-const QUOTED = /\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)"/gs;
-
-/** Splits a command as Compose does: by quotes and spaces, with no shell. */
-function splitWords(command: string, path: string): string[] {
-  if (command.replace(WORD, "").trim() !== "") {
-    throw invalid(path, '"command" has a quote that is never closed. Close it.');
-  }
-  return (command.match(WORD) ?? []).map((word) =>
-    word.replace(
-      QUOTED,
-      (_, escaped?: string, single?: string, double?: string) =>
-        escaped ?? single ?? double?.replace(/\\(.)/gs, "$1") ?? "",
-    ),
-  );
 }

@@ -107,6 +107,7 @@ export function parseHarborConfig(text: string, path: string): HarborConfig {
       unknownKeys(data[name], Object.keys(shape), `${name}.`),
     ),
   ].map((sentence) => `${path}: ignoring the ${sentence}`);
+  if (text.trim() === "") warnings.push(`${path}: is empty, so every setting has its default.`);
   return { ...config, isOffline: network === "no-network", warnings };
 }
 

@@ -9,9 +9,9 @@ const DEFAULT_IMAGE = "debian:bookworm-slim";
 const SOLUTION_ENTRY = "solve.sh";
 
 const ShortForm = z.object({
-  name: NonEmptyText.optional(),
+  name: z.string().trim().optional(),
   description: NonEmptyText,
-  image: z.string().trim().regex(/^\S+$/, "must be an image's name").default(DEFAULT_IMAGE),
+  image: z.string().trim().regex(/^\S*$/, "must be an image's name").optional(),
   setup: z.string().optional(),
   run_tests: NonEmptyText,
   expected_output: z.string(),
@@ -29,10 +29,10 @@ export function readShortForm(text: string, path: string): Draft {
     path,
   );
   return {
-    name: name?.trim() ?? parse(path).name,
+    name: name || parse(path).name,
     format: "short",
     instruction: instructionFrom(description, path),
-    image: { kind: "pull", reference: image },
+    image: { kind: "pull", reference: image || DEFAULT_IMAGE },
     resources: {},
     sandbox: {},
     setup: setup?.trim() ? { script: setup } : {},

@@ -4,7 +4,7 @@ import { readService, type Service } from "../compose/service.ts";
 import { check, Flag, NonEmptyText, parseYaml, SecondsAsMs } from "../config-file.ts";
 import { instructionFrom } from "../instruction.ts";
 import { TaskFiles } from "../pack/task-files.ts";
-import { invalid, unsupported } from "../refusals.ts";
+import { didYouMean, invalid, unsupported } from "../refusals.ts";
 import type { TaskFolder } from "../task-folder.ts";
 import type { Draft } from "../task-source.ts";
 
@@ -36,13 +36,14 @@ const PLAIN_SERVICE: Service = {
 
 export function readTerminalBenchTask(folder: TaskFolder): Draft {
   const path = folder.where("task.yaml");
-  const config = check(TaskYaml, parseYaml(folder.readText("task.yaml"), path), path);
+  const data = parseYaml(folder.readText("task.yaml"), path);
+  const config = check(TaskYaml, data, path);
   const parser = config.parser_name ?? "pytest";
   if (parser !== "pytest") throw unsupported(path, [`the parser "${parser}" (parser_name)`]);
   if (config.run_tests_in_same_shell) {
     throw unsupported(path, ["tests in the agent's shell (run_tests_in_same_shell)"]);
   }
-  const service = folder.has(COMPOSE_FILE) ? readClientService(folder) : PLAIN_SERVICE;
+  const service = readClientService(folder);
   const { build, platform } = service;
   folder.require(TEST_SCRIPT, "grade the task");
   const solutionScript = [SOLUTION_SCRIPT, KEYSTROKE_SOLUTION].find((file) => folder.has(file));
@@ -52,7 +53,7 @@ export function readTerminalBenchTask(folder: TaskFolder): Draft {
     testScript: TEST_SCRIPT,
     solutionScript,
   });
-  const warnings = [...files.warnings];
+  const warnings = [...misspeltKeys(data as object, path), ...files.warnings];
   if (solutionScript === KEYSTROKE_SOLUTION) {
     warnings.push(
       `${folder.where(KEYSTROKE_SOLUTION)}: the oracle agent cannot replay keystrokes. ` +
@@ -93,12 +94,28 @@ export function readTerminalBenchTask(folder: TaskFolder): Draft {
   };
 }
 
+/** The format has many descriptive keys, so only one that resembles a setting is worth a word. */
+function misspeltKeys(data: object, path: string): string[] {
+  const settings = Object.keys(TaskYaml.shape);
+  return Object.keys(data).flatMap((key) => {
+    const hint = settings.includes(key) ? "" : didYouMean(key, settings, 3);
+    return hint ? [`${path}: ignoring the unknown key "${key}".${hint}`] : [];
+  });
+}
+
 function imageOf(folder: TaskFolder, { name, image }: Service): string {
   if (image !== undefined) return image;
   throw invalid(folder.where(COMPOSE_FILE), `"services.${name}" has no image. Add "build: .".`);
 }
 
 function readClientService(folder: TaskFolder): Service {
+  if (!folder.has(COMPOSE_FILE)) {
+    const misnamed = ["docker-compose.yml", "compose.yaml", "compose.yml"].find((file) =>
+      folder.has(file),
+    );
+    if (misnamed) throw invalid(folder.where(misnamed), `is not read. Rename it ${COMPOSE_FILE}.`);
+    return PLAIN_SERVICE;
+  }
   const service = readService(folder, COMPOSE_FILE, {
     T_BENCH_TASK_DOCKER_CLIENT_IMAGE_NAME: STOCK_IMAGE,
     T_BENCH_TASK_DOCKER_CLIENT_CONTAINER_NAME: folder.name,

@@ -9,42 +9,75 @@ export interface Started {
   direct: Set<string>;
 }
 
-const PREFIX =
-  /^(-.*|\w+=.*|\d+s?|[!{]|if|then|else|do|while|until|exec|env|sudo|nohup|time(out)?)$/;
+const TOKEN = /#.*|[;&|()`\n]|(?:[^\s;&|()`"'\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+/g;
+const SEPARATOR = /^[;&|()`\n]$/;
+const HERE_DOCUMENT = /<<-?[ \t]*["']?(\w+)["']?(.*)\n(?:.*\n)*?\t*\1$/gm;
+/** Such a line may run a script that is broken on purpose, to record how it fails. */
+const EXPECTS_FAILURE = /\|\|[ \t]*(true|echo|:)/;
+const PREFIX = /^(-.*|\w+=.*|\d+s?|\{|then|else|do|exec|env|sudo|nohup|setsid|time|timeout)$/s;
 const SHELL = /^((ba|da|z)?sh|source|\.)$/;
 
-const joinLines = (text: string): string => text.replace(/\\[ \t]*\r?\n/g, " ");
-const wordsOf = (text: string): string[] => text.match(/[^\s"'[\],]+/g) ?? [];
+function joinLines(text: string): string {
+  return text.replace(/^[ \t]*#.*\n/gm, "").replace(/\\[ \t]*\n/g, " ");
+}
 
-export function startedByScript(script: string): Started {
-  const started: Started = { all: new Set(), direct: new Set() };
-  const code = joinLines(script.replace(/^[ \t]*#.*\n/gm, ""));
-  for (const command of code.split(/[;&|()`\n]/)) {
-    let isDirect = true;
-    for (const word of wordsOf(command)) {
-      const name = posix.basename(word);
-      if (word === "-c") isDirect = true;
-      else if (SHELL.test(name)) isDirect = false;
-      else if (!PREFIX.test(word)) {
-        started.all.add(name);
-        if (isDirect) started.direct.add(name);
-        break;
-      }
+/** The words of each simple command, without their quotes. */
+function commandsOf(script: string): string[][] {
+  const code = joinLines(script.replace(HERE_DOCUMENT, "$2"))
+    .split("\n")
+    .filter((line) => !EXPECTS_FAILURE.test(line))
+    .join("\n");
+  const commands: string[][] = [[]];
+  for (const token of code.match(TOKEN) ?? []) {
+    if (SEPARATOR.test(token)) commands.push([]);
+    else if (!token.startsWith("#")) commands.at(-1)?.push(token.replace(/^(["'])(.*)\1$/s, "$2"));
+  }
+  return commands;
+}
+
+function note(words: string[], started: Started): void {
+  let isDirect = true;
+  for (const [index, word] of words.entries()) {
+    const name = posix.basename(word);
+    if (!isDirect && /^-\w*c$/.test(word)) {
+      for (const inner of commandsOf(words[index + 1] ?? "")) note(inner, started);
+      return;
+    }
+    if (SHELL.test(name)) {
+      isDirect = false;
+    } else if (!PREFIX.test(word)) {
+      started.all.add(name);
+      if (isDirect) started.direct.add(name);
+      return;
     }
   }
+}
+
+function startedBy(commands: string[][]): Started {
+  const started: Started = { all: new Set(), direct: new Set() };
+  for (const words of commands) note(words, started);
   return started;
 }
 
+export function startedByScript(script: string): Started {
+  return startedBy(commandsOf(script));
+}
+
+/** The commands of these instructions, whether in shell form or as a JSON list. */
+function instructions(dockerfile: string, names: string): string[][] {
+  const pattern = new RegExp(`^[ \\t]*(?:${names})[ \\t]+(?:--\\S+[ \\t]+)*(.*)`, "gim");
+  return [...joinLines(dockerfile).matchAll(pattern)].flatMap(([, rest = ""]) =>
+    /^\[\s*"/.test(rest)
+      ? [[...rest.matchAll(/"((?:[^"\\]|\\.)*)"/g)].map(([, word = ""]) => word)]
+      : commandsOf(rest),
+  );
+}
+
 export function startedByDockerfile(dockerfile: string): Started {
-  const text = joinLines(dockerfile.replace(/^[ \t]*#.*\n/gm, ""));
-  const argumentsOf = (instructions: string): string[] =>
-    [...text.matchAll(new RegExp(`^[ \\t]*(?:${instructions})[ \\t]+(.*)`, "gim"))].map(
-      ([, rest = ""]) => rest,
-    );
-  const started = startedByScript(argumentsOf("RUN|CMD|ENTRYPOINT").join("\n"));
+  const started = startedBy(instructions(dockerfile, "RUN|CMD|ENTRYPOINT"));
   // A file may be copied in under another name.
-  for (const copy of argumentsOf("COPY|ADD")) {
-    const [source = "", target = ""] = wordsOf(copy).slice(-2);
+  for (const words of instructions(dockerfile, "COPY|ADD")) {
+    const [source = "", target = ""] = words.slice(-2);
     for (const names of [started.all, started.direct]) {
       if (!target.endsWith("/") && names.has(posix.basename(target))) {
         names.add(posix.basename(source));

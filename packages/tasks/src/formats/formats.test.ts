@@ -1,0 +1,307 @@
+// biome-ignore-all lint/suspicious/noTemplateCurlyInString: tasks write their variables this way
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import {
+  HARBOR_TASK,
+  packOne,
+  refusal,
+  SHORT_TASK,
+  TERMINAL_BENCH_TASK,
+  taskFolder,
+} from "../../../../test/support/tasks.ts";
+
+const harbor = (files: Record<string, string | undefined>) =>
+  packOne(taskFolder({ ...HARBOR_TASK, ...files }));
+const terminalBench = (files: Record<string, string | undefined>) =>
+  packOne(taskFolder({ ...TERMINAL_BENCH_TASK, ...files }));
+const short = (text: string) => packOne(join(taskFolder({ "brief.yaml": text }), "brief.yaml"));
+
+describe("Harbor", () => {
+  test("every honoured key reaches the task", async () => {
+    const { task, source, tests, solution } = await harbor({
+      "instruction.md": "<!-- a canary GUID -->\n# canary\n\nDo it.\n# Then feed the canary\n",
+      "tests/data/expected.txt": "1",
+      "solution/solve.sh": "true\n",
+      "task.toml": `
+        [task]
+        name = "org/other"
+        [agent]
+        timeout_sec = 1.5
+        user = 1000
+        network_mode = "no-network"
+        [verifier]
+        user = "root"
+        env = { KEY = "\${KEY}", MODE = "\${MODE:-fast}" }
+        [solution.env]
+        KEY = "\${KEY:-none}"
+        [environment]
+        build_timeout_sec = 30
+        cpus = 0.5
+        memory = "1.5G"
+        storage = "10G"
+        gpus = 0
+        allow_internet = false
+        workdir = "/srv"
+        env = { A = "b" }`,
+    });
+    expect(task).toMatchObject({
+      name: "task",
+      format: "harbor",
+      instruction: "Do it.\n# Then feed the canary\n",
+      resources: { cpus: 0.5, memoryMiB: 1536 },
+      sandbox: { workdir: "/srv", env: { A: "b" }, network: "no-network" },
+      agentUser: "1000",
+      verifier: { kind: "reward-file", entry: "test.sh", user: "root", env: { KEY: "${KEY}" } },
+      solution: { entry: "solve.sh" },
+    });
+    expect(task.timeLimits).toEqual({ setupMs: 30_000, agentMs: 1500 });
+    expect(source).toMatchObject({
+      hasSolution: true,
+      warnings: [],
+      variables: [
+        { name: "KEY", hasFallback: false },
+        { name: "MODE", hasFallback: true },
+      ],
+    });
+    expect(Object.keys(tests)).toEqual(["data/", "data/expected.txt", "test.sh"]);
+    expect([tests["test.sh"]?.mode, solution["solve.sh"]?.mode]).toEqual([0o755, 0o755]);
+  });
+
+  test("docker_image beats the Dockerfile; with none, environment/ is uploaded", async () => {
+    const files = { "task.toml": 'environment.docker_image = "a:1"', "environment/in.txt": "1" };
+    const prebuilt = await harbor(files);
+    expect(prebuilt.task.image).toEqual({ kind: "pull", reference: "a:1" });
+    expect(prebuilt.setup).toEqual({});
+    const uploaded = await harbor({ ...files, "environment/Dockerfile": undefined });
+    expect(Object.keys(uploaded.setup)).toEqual(["in.txt"]);
+  });
+
+  test("an unknown key warns, with the nearest known one", async () => {
+    const { source } = await harbor({ "task.toml": "[agent]\ntimeout = 5" });
+    expect(source.warnings).toEqual([
+      expect.stringContaining('"agent.timeout". Did you mean "timeout_sec"?'),
+    ]);
+  });
+
+  test.each([
+    ['[[steps]]\nname = "a"', "several steps"],
+    ['environment.os = "Windows"', "Windows"],
+    ["environment.gpus = 1", "GPUs"],
+    ['environment.tpu = { type = "v4" }', "TPUs"],
+    ['environment.healthcheck.command = "true"', "health checks"],
+    ['[[environment.mcp_servers]]\nname = "a"', "MCP servers"],
+    ['environment.skills_dir = "/skills"', "skills"],
+    ["environment.use_image_command = true", "own command"],
+    ['environment.network_mode = "allowlist"', "allowlist"],
+    ['agent.network_mode = "no-network"', "one stage"],
+    ['verifier.environment_mode = "separate"', "separate verifier"],
+    ["[verifier.environment]", "separate verifier"],
+    ['[[verifier.collect]]\ncommand = "true"', "collect hooks"],
+  ])("%j is refused by name", async (toml, need) => {
+    await expect(harbor({ "task.toml": toml })).rejects.toMatchObject(
+      refusal("unsupported_task", need),
+    );
+  });
+
+  test.each(["trajectory.json", "tests/.harborignore", "tests/data/.harborignore"])(
+    "a task with %s is refused",
+    async (file) => {
+      await expect(harbor({ [file]: "" })).rejects.toMatchObject(refusal("unsupported_task", file));
+    },
+  );
+
+  test.each([
+    [
+      { "task.toml": 'agent.timeout_sec = "soon"' },
+      '"agent.timeout_sec" must be a number of seconds',
+    ],
+    [{ "task.toml": "verifier.timeout_sec = 0" }, '"verifier.timeout_sec" must be'],
+    [{ "task.toml": 'environment.memory = "lots"' }, '"environment.memory" must be a size'],
+    [{ "task.toml": 'environment = { memory = "1G", memory_mb = 512 }' }, "Keep one"],
+    [{ "task.toml": 'environment.network_mode = "off"' }, "one of public, no-network"],
+    [{ "task.toml": "environment.env.PORT = 80" }, '"environment.env.PORT" must be text'],
+    [{ "task.toml": "\nagent.user =\u00a01" }, "task.toml:2: has a non-breaking space"],
+    [{ "instruction.md": "<!-- canary -->\n" }, "instruction is empty"],
+    [{ "instruction.md": undefined }, "instruction.md: no such file"],
+    [{ "tests/test.sh": undefined }, "tests/test.sh: no such file"],
+    [{ "environment/Dockerfile": undefined }, "docker_image"],
+  ])("%j is invalid", async (files, message) => {
+    await expect(harbor(files)).rejects.toMatchObject(refusal("invalid_task", message));
+  });
+});
+
+describe("Terminal-Bench 1", () => {
+  test("the format's own limits apply, and the tests sit beside their script", async () => {
+    const { task, tests, solution } = await terminalBench({
+      "tests/test_outputs.py": "",
+      "solution.sh": "true\n",
+    });
+    expect(task).toMatchObject({
+      format: "terminal-bench-1",
+      timeLimits: { agentMs: 360_000, verifierMs: 60_000 },
+      sandbox: { env: { TEST_DIR: "/tests" } },
+      verifier: { kind: "pytest-summary", entry: "run-tests.sh" },
+    });
+    expect(Object.keys(tests)).toEqual(["run-tests.sh", "test_outputs.py"]);
+    expect(solution).toEqual({ "solution.sh": { type: "file", mode: 0o755, text: "true\n" } });
+  });
+
+  test("a solution of keystrokes and a misspelt setting both warn", async () => {
+    const { source } = await terminalBench({
+      "task.yaml": "instruction: Do it.\nauthor_name: A\nmax_test_timeout_secs: 5\n",
+      "solution.yaml": "- command: ls\n",
+    });
+    expect(source).toMatchObject({
+      hasSolution: false,
+      warnings: [
+        expect.stringContaining('"max_test_timeout_sec"?'),
+        expect.stringContaining("solution.yaml"),
+      ],
+    });
+  });
+
+  test.each([
+    ["parser_name: swebench", "unsupported_task", '"swebench"'],
+    ["run_tests_in_same_shell: yes", "unsupported_task", "run_tests_in_same_shell"],
+    ["max_agent_timeout_sec: 5m", "invalid_task", "max_agent_timeout_sec"],
+  ])("%j is refused", async (line, code, message) => {
+    await expect(
+      terminalBench({ "task.yaml": `instruction: Do it.\n${line}` }),
+    ).rejects.toMatchObject(refusal(code, message));
+  });
+});
+
+describe("Compose", () => {
+  const client = (lines: string) =>
+    terminalBench({ "docker-compose.yaml": `services:\n  client:\n    build: .\n    ${lines}` });
+
+  test("one service's settings are read, and the stock mounts are dropped", async () => {
+    const { task, source, context } = await terminalBench({
+      "client/Dockerfile.dev": "FROM scratch\n",
+      "docker-compose.yaml": `
+        x-shared: &shared { working_dir: /app }
+        services:
+          client:
+            <<: *shared
+            build: { context: client, dockerfile: Dockerfile.dev, target: dev, args: { V: 3.10 } }
+            image: \${T_BENCH_TASK_DOCKER_CLIENT_IMAGE_NAME}
+            container_name: \${ANY}
+            platform: linux/amd64
+            command: sh -c "serve '$$HOME' & sleep \${NAP:-infinity}"
+            environment: [TEST_DIR=$T_BENCH_TEST_DIR, PIN=007, EMPTY=, TOKEN]
+            volumes: ["\${T_BENCH_TASK_LOGS_PATH}:\${T_BENCH_CONTAINER_LOGS_PATH}"]
+            deploy: { resources: { limits: { cpus: "2", memory: 4.0G }, reservations: { memory: 1G } } }`,
+    });
+    expect(task).toMatchObject({
+      image: {
+        dockerfile: "Dockerfile.dev",
+        target: "dev",
+        args: { V: "3.10" },
+        platform: "linux/amd64",
+      },
+      resources: { cpus: 2, memoryMiB: 4096 },
+      sandbox: {
+        workdir: "/app",
+        command: ["sh", "-c", "serve '$HOME' & sleep infinity"],
+        env: { TEST_DIR: "/tests", PIN: "007", EMPTY: "", TOKEN: "${TOKEN}" },
+      },
+    });
+    expect(source.variables).toEqual([{ name: "TOKEN", hasFallback: false }]);
+    expect(Object.keys(context)).toEqual(["Dockerfile.dev"]);
+  });
+
+  test("a command that only idles is left to the node", async () => {
+    const { task } = await client("command: [sh, -c, sleep infinity]");
+    expect(task.sandbox.command).toBeUndefined();
+  });
+
+  test("Harbor's variables are filled in, and task.toml's env wins", async () => {
+    const { task } = await harbor({
+      "task.toml": '[environment]\nmemory_mb = 512\nenv = { A = "toml", KEY = "${KEY}" }',
+      "environment/docker-compose.yaml": `
+        services:
+          main:
+            build: { context: "\${CONTEXT_DIR}" }
+            image: \${MAIN_IMAGE_NAME}
+            network_mode: none
+            environment: { A: compose, TEST_DIR: "\${TEST_DIR}", COPY: "\${KEY}" }
+            volumes: ["\${HOST_AGENT_LOGS_PATH}:\${ENV_AGENT_LOGS_PATH}"]
+            deploy: { resources: { limits: { cpus: "\${CPUS}", memory: "\${MEMORY}" } } }`,
+    });
+    expect(task.resources).toEqual({ memoryMiB: 512 });
+    expect(task.sandbox).toEqual({
+      network: "no-network",
+      env: { A: "toml", TEST_DIR: "/tests", KEY: "${KEY}", COPY: "${KEY}" },
+    });
+  });
+
+  test.each([
+    ["command: a\n  db:\n    image: b", "several containers (client, db)"],
+    ["privileged: true\n    cap_add: [ALL]", /"privileged".*"cap_add"/],
+    ["deploy: { resources: { reservations: { devices: [a] } } }", "reservations.devices"],
+    ["volumes: [./data:/data]", "./data:/data"],
+    ["network_mode: host", '"host"'],
+    ["command: a\nnetworks: { a: {} }", '"networks"'],
+    ["command: echo ${SECRET}", "variable SECRET"],
+    ["environment: ['A=$${B}']", "literal value"],
+    ["build: ..", "outside the task's folder"],
+    ["tty: true", "the image's own command"],
+  ])("%j is refused by name", async (lines, need) => {
+    await expect(client(lines)).rejects.toMatchObject(refusal("unsupported_task", need));
+  });
+
+  test("a Compose file under another name is not passed over", async () => {
+    await expect(terminalBench({ "docker-compose.yml": "" })).rejects.toMatchObject(
+      refusal("invalid_task", "Rename it"),
+    );
+  });
+
+  test("a Harbor service that is not main is a second container", async () => {
+    await expect(
+      harbor({ "environment/docker-compose.yaml": "services: { db: { image: a } }" }),
+    ).rejects.toMatchObject(refusal("unsupported_task", "(main, db)"));
+  });
+});
+
+describe("the short form", () => {
+  test("it has a default image, and its solution is a script", async () => {
+    const { task, solution } = await short(`${SHORT_TASK}setup: mkdir /a\nsolution: |\n  echo é\n`);
+    expect(task).toMatchObject({
+      name: "brief",
+      format: "short",
+      image: { kind: "pull", reference: "debian:bookworm-slim" },
+      setup: { script: "mkdir /a" },
+      verifier: { kind: "expected-output", command: "cat /answer", expected: "done" },
+    });
+    expect(solution["solve.sh"]).toMatchObject({ mode: 0o755, text: "echo \xc3\xa9\n" });
+  });
+
+  test.each(["42", "007", "1.10", "1e3", "0x1F", "true", "null", "~", "2024-01-31", ""])(
+    "the expected output %j keeps its text",
+    async (expected) => {
+      const { task } = await short(SHORT_TASK.replace("done", expected));
+      expect(task.verifier).toMatchObject({ expected });
+    },
+  );
+
+  test.each(["\r\n", "\r"])("line ends of %j keep blank lines", async (end) => {
+    const text = SHORT_TASK.replace("Do it.", "|\n  One.\n\n  Two.").replaceAll("\n", end);
+    expect((await short(text)).task.instruction).toBe("One.\n\nTwo.\n");
+  });
+
+  test.each([
+    [
+      SHORT_TASK.replace("run_tests", "run_test"),
+      'unknown key "run_test". Did you mean "run_tests"?',
+    ],
+    ["description: a\nrun_tests: b", '"expected_output" is missing'],
+    [SHORT_TASK.replace("done", "[1, 2]"), '"expected_output" must be text'],
+    [`${SHORT_TASK}run_tests: again`, "brief.yaml:4"],
+    [`${SHORT_TASK}---\n${SHORT_TASK}`, "second YAML document"],
+    [`\`\`\`yaml\n${SHORT_TASK}\`\`\``, "brief.yaml:1: is a Markdown code fence"],
+    [`${SHORT_TASK}name: ../up`, "cannot name a task"],
+    ["", "is empty"],
+  ])("%j is invalid", async (text, message) => {
+    await expect(short(text)).rejects.toMatchObject(refusal("invalid_task", message));
+  });
+});
