@@ -1,1 +1,3 @@
-export {};
+export type { RolloutOptions } from "./attempt.ts";
+export { checkModel } from "./model/check-model.ts";
+export { runRollout } from "./run-rollout.ts";

@@ -1,0 +1,219 @@
+// One attempt at a rollout, stage by stage. Here a failure is found to be ours or the agent's.
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import {
+  type AgentSummary,
+  type BlobSource,
+  type Cause,
+  DEFAULT_TIME_LIMITS,
+  hasCause,
+  type Limit,
+  type RolloutConfig,
+  type RolloutResult,
+  type RolloutSecrets,
+  type Slot,
+  SlotpoolError,
+  type Stage,
+  type Task,
+  type TerminationReason,
+  type TimeLimits,
+} from "@slotpool/protocol";
+import { runAgent } from "./agents/run-agent.ts";
+import { type Grade, gradeVerdict } from "./grading/reward.ts";
+import { runVerifier } from "./grading/run-verifier.ts";
+import type { NoVerdict, Verdict, VerifierOutcome } from "./grading/verdict.ts";
+import { fillVariables } from "./secrets.ts";
+import { TaskSandbox } from "./task-sandbox.ts";
+
+export interface RolloutOptions {
+  rolloutId: string;
+  slot: Slot;
+  task: Task;
+  config: RolloutConfig;
+  secrets: RolloutSecrets;
+  blobs: BlobSource;
+  /** Created if missing. It gets the trajectory and the logs. */
+  folder: string;
+  /** Abort it with a `SlotpoolError`, which becomes the result's cause. */
+  signal: AbortSignal;
+  onStage?: (stage: Stage) => void;
+}
+
+const ZERO_REASON_FILE = "zero-reason.txt";
+
+const LIMIT_OF_TERMINATION: Partial<Record<TerminationReason, Limit>> = {
+  step_timeout: "agent_time",
+  max_iteration_reached: "turns",
+  max_tokens_exceeded: "tokens",
+  max_parse_errors: "parse_errors",
+};
+const LIMIT_OF_VERIFIER: Partial<Record<VerifierOutcome["kind"], Limit>> = {
+  timed_out: "verifier_time",
+  out_of_memory: "memory",
+};
+
+/** The agent gets 0 though no verifier said so. */
+interface Zero {
+  kind: "zero";
+  reason: string;
+}
+
+export class Attempt {
+  stage: Stage = "setup";
+  readonly facts: Pick<RolloutResult, "limitsHit" | "agent" | "timings" | "imageId"> = {
+    limitsHit: [],
+    agent: null,
+    timings: {},
+    imageId: null,
+  };
+  #box: TaskSandbox | undefined;
+
+  constructor(private readonly options: RolloutOptions) {}
+
+  /** Throws when the failure is not the agent's. */
+  async run(): Promise<Grade> {
+    const { box, imageId } = await this.#inStage("setup", () => this.#setUp());
+    const outcome =
+      (await this.#inStage("agent", () => this.#runAgent(box))) ??
+      (await this.#inStage("verify", () => this.#verify(box, imageId)));
+    return this.#inStage("reward", () => this.#grade(outcome));
+  }
+
+  async close(): Promise<void> {
+    // A grade stands even if the node is gone by now: the lease's end removes the sandbox.
+    await this.#inStage("close", async () => this.#box?.sandbox.stop().catch(() => {}));
+  }
+
+  async #inStage<T>(stage: Stage, work: () => Promise<T>): Promise<T> {
+    this.stage = stage;
+    this.options.onStage?.(stage);
+    const startMs = Date.now();
+    try {
+      return await work();
+    } finally {
+      this.facts.timings[stage] = { startMs, endMs: Date.now() };
+    }
+  }
+
+  #timeLimit(name: keyof TimeLimits): number {
+    const { config, task } = this.options;
+    return config.timeLimits[name] ?? task.timeLimits[name] ?? DEFAULT_TIME_LIMITS[name];
+  }
+
+  #hit(limit: Limit | undefined): void {
+    if (limit) this.facts.limitsHit.push(limit);
+  }
+
+  async #setUp(): Promise<{ box: TaskSandbox; imageId: string }> {
+    const { slot, config, secrets, signal, folder } = this.options;
+    const isOracle = config.agent.kind === "oracle";
+    const task = fillVariables(this.options.task, secrets.variables, isOracle);
+    try {
+      const timeoutMs = this.#timeLimit("setupMs");
+      const { id } = await slot.prepareImage(task.image, { timeoutMs, signal });
+      this.facts.imageId = id;
+      return { box: await this.#startSandbox(task, id), imageId: id };
+    } catch (error) {
+      if (hasCause(error, "stage_timeout")) this.#hit("setup_time");
+      if (error instanceof SlotpoolError && error.log) {
+        await writeFile(join(folder, "setup.log"), error.log);
+      }
+      throw error;
+    }
+  }
+
+  async #startSandbox(task: Task, image: string): Promise<TaskSandbox> {
+    const { slot, blobs, signal, folder } = this.options;
+    const sandbox = await slot.start({ ...task.sandbox, image }, signal);
+    const box = new TaskSandbox(sandbox, task, blobs, signal);
+    this.#box = box;
+    await box.setUp(this.#timeLimit("setupMs"), join(folder, "setup.log"));
+    return box;
+  }
+
+  /** Returns nothing while there is still a sandbox to grade. */
+  async #runAgent(box: TaskSandbox): Promise<Zero | undefined> {
+    const { config, blobs, secrets, rolloutId, folder } = this.options;
+    const { summary, error } = await runAgent({
+      config: config.agent,
+      task: box.task,
+      sandbox: box.sandbox,
+      signal: box.signal,
+      modelApiKey: secrets.modelApiKey,
+      timeLimitMs: this.#timeLimit("agentMs"),
+      blobs,
+      rolloutId,
+      folder,
+    });
+    this.facts.agent = summary;
+    this.#hit(LIMIT_OF_TERMINATION[summary.terminationReason]);
+    const stopped = summary.terminationReason === "interrupted" || box.signal.aborted;
+    if (!stopped || hasCause(error, "sandbox_unusable")) return undefined;
+
+    const end = await box.endedFromInside(error);
+    if (!this.#hasActed(summary)) {
+      throw new SlotpoolError("setup_failed", `The sandbox ended by itself: ${end.message}`);
+    }
+    this.facts.agent = { ...summary, terminationReason: "sandbox_ended" };
+    if (end.cause === "out_of_memory") this.#hit("memory");
+    return { kind: "zero", reason: `The sandbox ended under the agent: ${end.message}` };
+  }
+
+  #hasActed(summary: AgentSummary | null): boolean {
+    return this.options.config.agent.kind === "oracle" || (summary?.toolCalls ?? 0) > 0;
+  }
+
+  async #verify(box: TaskSandbox, imageId: string): Promise<Verdict | Zero> {
+    const outcome = await this.#runVerifier(box, "verifier");
+    this.#hit(LIMIT_OF_VERIFIER[outcome.kind]);
+    if (outcome.kind === "verdict") return outcome;
+
+    // Either the agent broke the verifier or it is broken anyway. An untouched sandbox tells which.
+    await box.sandbox.stop();
+    const untouched = await this.#startSandbox(box.task, imageId);
+    const control = await this.#runVerifier(untouched, "verifier-untouched");
+    if (control.kind !== "verdict") throw brokenVerifier(outcome, control);
+    if (!this.#hasActed(this.facts.agent)) {
+      throw new SlotpoolError(
+        causeOf(outcome),
+        `The verifier ${outcome.reason}, though the agent did nothing and a second run worked.`,
+      );
+    }
+    const reason = `After the agent, the verifier ${outcome.reason}. It works in an untouched sandbox.`;
+    return { kind: "zero", reason };
+  }
+
+  #runVerifier(box: TaskSandbox, subfolder: string): Promise<VerifierOutcome> {
+    const folder = join(this.options.folder, subfolder);
+    return runVerifier(box, { timeLimitMs: this.#timeLimit("verifierMs"), folder });
+  }
+
+  async #grade(outcome: Verdict | Zero): Promise<Grade> {
+    const { config, folder } = this.options;
+    if (outcome.kind === "verdict") {
+      const parallelCalls = this.facts.agent?.maxParallelToolCalls ?? 0;
+      return gradeVerdict(outcome, config.rewardFunction, parallelCalls);
+    }
+    await writeFile(join(folder, ZERO_REASON_FILE), `${outcome.reason}\n`);
+    return {
+      reward: 0,
+      passed: false,
+      evaluation: null,
+      rewardFile: ZERO_REASON_FILE,
+      zeroReason: outcome.reason,
+    };
+  }
+}
+
+function causeOf({ kind }: NoVerdict): Cause {
+  return kind === "tools_missing" ? "verifier_tools_unavailable" : "verifier_broken";
+}
+
+function brokenVerifier(first: NoVerdict, control: NoVerdict): SlotpoolError {
+  const again = control.reason === first.reason ? "did the same" : control.reason;
+  return new SlotpoolError(
+    causeOf(control),
+    `The verifier ${first.reason}. In an untouched sandbox it ${again}, so the agent is not to ` +
+      "blame. Its output is in verifier-untouched/test-stdout.txt.",
+  );
+}

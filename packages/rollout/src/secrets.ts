@@ -1,0 +1,84 @@
+// Lets secrets into a rollout's sandbox, and keeps them out of what it leaves behind.
+import { readdir, readFile, stat, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import {
+  parseTemplate,
+  type RolloutResult,
+  type RolloutSecrets,
+  SlotpoolError,
+  type Task,
+  type Variables,
+} from "@slotpool/protocol";
+
+/** Anything shorter is a placeholder such as EMPTY, and would be found all over ordinary text. */
+const MIN_SECRET_CHARACTERS = 8;
+const REDACTED = "[redacted]";
+
+/** The task with its `${NAME}` values filled in. The solution's are needed by `oracle` alone. */
+export function fillVariables(task: Task, allowed: Variables, withSolution: boolean): Task {
+  const fillOne = (value: string): string => {
+    const template = parseTemplate(value);
+    if (!template) return value;
+    const filled = Object.hasOwn(allowed, template.name)
+      ? allowed[template.name]
+      : template.fallback;
+    if (filled !== undefined) return filled;
+    throw new SlotpoolError(
+      "invalid_task",
+      `The task reads the variable ${template.name}. Set it, and list it in ` +
+        "terminal_env.env.allowed_variables.",
+    );
+  };
+  const fill = <T extends { env?: Variables }>(holder: T): T => ({
+    ...holder,
+    env: Object.fromEntries(Object.entries(holder.env ?? {}).map(([k, v]) => [k, fillOne(v)])),
+  });
+  const { sandbox, verifier, solution } = task;
+  return {
+    ...task,
+    sandbox: fill(sandbox),
+    verifier: "env" in verifier ? fill(verifier) : verifier,
+    solution: solution && withSolution ? fill(solution) : null,
+  };
+}
+
+export class Redactor {
+  readonly #values: string[];
+
+  constructor({ modelApiKey = "", variables }: RolloutSecrets) {
+    const values = [modelApiKey, ...Object.values(variables)]
+      .filter((value) => value.length >= MIN_SECRET_CHARACTERS)
+      .flatMap((value) => [value, JSON.stringify(value).slice(1, -1)]);
+    this.#values = [...new Set(values)].sort((a, b) => b.length - a.length);
+  }
+
+  /** Covers each field that can quote a sandbox or a model server. */
+  result(result: RolloutResult): RolloutResult {
+    const { evaluation, zeroReason, failure } = result;
+    return {
+      ...result,
+      evaluation:
+        evaluation &&
+        Object.fromEntries(Object.entries(evaluation).map(([k, v]) => [this.#text(k), v])),
+      zeroReason: zeroReason && this.#text(zeroReason),
+      failure: failure && { ...failure, message: this.#text(failure.message) },
+    };
+  }
+
+  #text(text: string): string {
+    return this.#values.reduce((rest, value) => rest.replaceAll(value, REDACTED), text);
+  }
+
+  async folder(folder: string): Promise<void> {
+    if (this.#values.length === 0) return;
+    // Latin-1 maps bytes to characters one to one, so binary files come through whole.
+    const needles = this.#values.map((value) => Buffer.from(value).toString("latin1"));
+    for (const name of await readdir(folder, { recursive: true })) {
+      const path = join(folder, name);
+      if (!(await stat(path)).isFile()) continue;
+      const before = await readFile(path, "latin1");
+      const after = needles.reduce((rest, needle) => rest.replaceAll(needle, REDACTED), before);
+      if (after !== before) await writeFile(path, after, "latin1");
+    }
+  }
+}
