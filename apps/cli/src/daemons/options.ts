@@ -1,0 +1,65 @@
+// The flags that several daemon commands share.
+import { homedir } from "node:os";
+import { join } from "node:path";
+import type { NodeOptions } from "@slotpool/node";
+import { type ListenAddress, parseListenAddress } from "@slotpool/service";
+import type { Command, Option } from "commander";
+import { positiveNumber, setting, wholeNumber } from "../options.ts";
+
+export const KEY_HELP =
+  "\nThe pool's key is read from SLOTPOOL_API_KEY, never from a flag, which other users could see." +
+  "\nWithout it the development key is used, on loopback only.";
+
+export function listenOption(port: number): Option {
+  const address: ListenAddress = { host: "127.0.0.1", port };
+  return setting("--listen <host:port>", "where to listen")
+    .argParser(parseListenAddress)
+    .default(address, `127.0.0.1:${port}`);
+}
+
+export function dataDirOption(subfolder: string, description: string): Option {
+  const dataHome = process.env.XDG_DATA_HOME || join(homedir(), ".local/share");
+  return setting("--data-dir <dir>", description).default(join(dataHome, "slotpool", subfolder));
+}
+
+export function redisOption(): Option {
+  return setting("--redis <url>", "redis://, rediss:// or the path of a unix socket");
+}
+
+export function logLevelOption(level: string): Option {
+  return setting("--log-level <level>", "the least that is logged")
+    .choices(["debug", "info", "warn", "error", "silent"])
+    .default(level);
+}
+
+export function leaseTtlOption(): Option {
+  return setting("--lease-ttl-ms <ms>", "how long a lease outlives its last renewal").argParser(
+    wholeNumber(1000, 86_400_000),
+  );
+}
+
+export type CapacityFlags = Pick<
+  NodeOptions,
+  "slots" | "cpuOvercommit" | "memoryOvercommit" | "defaultCpus" | "pidLimit"
+> & { defaultMemoryMib?: number };
+
+export function addCapacityOptions(command: Command): Command {
+  const flags: [string, string, (text: string) => number][] = [
+    ["--slots <n>", "sandboxes at once (default: what fits)", wholeNumber(1, 10_000)],
+    ["--cpu-overcommit <factor>", "CPUs to promise for each real one", positiveNumber],
+    ["--memory-overcommit <factor>", "memory to promise for each real byte", positiveNumber],
+    ["--default-cpus <n>", "the CPU limit of a task that states none", positiveNumber],
+    ["--default-memory-mib <n>", "its memory limit, likewise", wholeNumber(6, 2 ** 31)],
+    ["--pid-limit <n>", "processes and threads in one sandbox", wholeNumber(16, 2 ** 22)],
+  ];
+  for (const [flag, description, parse] of flags) {
+    command.addOption(setting(flag, description).argParser(parse));
+  }
+  return command;
+}
+
+export function capacityOf(flags: CapacityFlags): Omit<NodeOptions, "blobs" | "logger"> {
+  const { slots, cpuOvercommit, memoryOvercommit, defaultCpus, pidLimit } = flags;
+  const defaultMemoryMiB = flags.defaultMemoryMib;
+  return { slots, cpuOvercommit, memoryOvercommit, defaultCpus, defaultMemoryMiB, pidLimit };
+}

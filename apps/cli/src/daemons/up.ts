@@ -1,0 +1,98 @@
+import { join, resolve } from "node:path";
+import { SchedulerClient } from "@slotpool/client";
+import { apiKeyFrom } from "@slotpool/protocol";
+import { createLogger, type LogLevel } from "@slotpool/service";
+import { Command } from "commander";
+import { setting, wholeNumber } from "../options.ts";
+import {
+  addCapacityOptions,
+  type CapacityFlags,
+  capacityOf,
+  dataDirOption,
+  KEY_HELP,
+  leaseTtlOption,
+  logLevelOption,
+  redisOption,
+} from "./options.ts";
+import { startOwnRedis } from "./own-redis.ts";
+import { type Keep, serve } from "./serve.ts";
+
+const LOOPBACK = "127.0.0.1";
+
+interface UpFlags extends CapacityFlags {
+  port: number;
+  dataDir: string;
+  redis?: string;
+  leaseTtlMs?: number;
+  logLevel: LogLevel;
+  json?: boolean;
+}
+
+export function upCommand(): Command {
+  const command = new Command("up")
+    .description("run a whole pool on loopback: Redis, a scheduler, a node and a runner")
+    .addOption(
+      setting("--port <port>", "the scheduler's port; the node takes the next; 0 takes free ones")
+        .argParser(wholeNumber(0, 65_534))
+        .default(8000),
+    )
+    .addOption(dataDirOption("up", "where runs, results and blobs are kept across restarts"))
+    .addOption(redisOption())
+    .addOption(leaseTtlOption())
+    .addOption(logLevelOption("warn"))
+    .option("--json", "say that the pool is ready in one line of JSON")
+    .addHelpText("after", KEY_HELP);
+  return addCapacityOptions(command).action((flags: UpFlags) =>
+    serve((keep, fail) => startPool(flags, keep, fail)),
+  );
+}
+
+async function startPool(flags: UpFlags, keep: Keep, fail: (error: Error) => void): Promise<void> {
+  const { port, logLevel } = flags;
+  const dataDir = resolve(flags.dataDir);
+  const apiKey = apiKeyFrom(process.env);
+  const [{ startScheduler }, { startNodeManager }, { startRunner }] = await Promise.all([
+    import("@slotpool/scheduler"),
+    import("@slotpool/node-manager"),
+    import("@slotpool/runner"),
+  ]);
+
+  const redisUrl = flags.redis ?? keep(await startOwnRedis(join(dataDir, "redis"), fail)).url;
+  const { url } = keep(
+    await startScheduler({
+      listen: { host: LOOPBACK, port },
+      dataDir: join(dataDir, "scheduler"),
+      leaseTtlMs: flags.leaseTtlMs,
+      logger: createLogger("scheduler", logLevel),
+      redisUrl,
+      apiKey,
+    }),
+  );
+  const { nodeId } = keep(
+    await startNodeManager({
+      ...capacityOf(flags),
+      listen: { host: LOOPBACK, port: port === 0 ? 0 : port + 1 },
+      dataDir: join(dataDir, "node"),
+      logger: createLogger("node", logLevel),
+      schedulerUrl: url,
+      apiKey,
+    }),
+  );
+  const { nodes } = await new SchedulerClient({ url, apiKey }).status();
+  const slots = nodes.find((node) => node.nodeId === nodeId)?.capacity.slots;
+  keep(
+    await startRunner({
+      concurrency: slots,
+      logger: createLogger("runner", logLevel),
+      schedulerUrl: url,
+      redisUrl,
+      apiKey,
+    }),
+  );
+
+  console.log(
+    flags.json
+      ? JSON.stringify({ url, nodeId, slots })
+      : `The pool is up at ${url} with ${slots} slots. Its data is in ${dataDir}. Ctrl-C stops it.`,
+  );
+}
