@@ -93,11 +93,9 @@ export function resolveModel(
   };
 }
 
-function azureVersion(url: string, env: Environment): string {
-  const version =
-    new URL(url).searchParams.get("api-version") || env.AZURE_API_VERSION || env.OPENAI_API_VERSION;
-  if (version) return version;
-  throw invalidConfig("The platform azure needs an API version. Export AZURE_API_VERSION.");
+function azureVersion(url: string, env: Environment): string | undefined {
+  const inUrl = new URL(url).searchParams.get("api-version");
+  return inUrl || env.AZURE_API_VERSION || env.OPENAI_API_VERSION;
 }
 
 /** An address appears in messages, outputs and a run's manifest, so it may not carry a key. */

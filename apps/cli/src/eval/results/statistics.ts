@@ -10,8 +10,13 @@ export interface Interval {
 }
 
 const Z_95 = 1.959964;
+/**
+ * As if one more task lay half the scale from the mean. A few hard tasks often all score near 0,
+ * and their spread alone then gives an interval that is too narrow.
+ */
+const UNSEEN_SPREAD = 0.5 ** 2;
 
-export const sum = (values: readonly number[]): number => values.reduce((a, b) => a + b, 0);
+const sum = (values: readonly number[]): number => values.reduce((a, b) => a + b, 0);
 export const mean = (values: readonly number[]): number => sum(values) / values.length;
 
 /** The sample variance; 0 below two values. */
@@ -38,11 +43,6 @@ export function wilsonInterval(rate: number, trials: number): Interval {
   return { low: Math.max(0, centre - half), high: Math.min(1, centre + half) };
 }
 
-/** Student's 97.5% quantile by its series in 1/df: within 1% from three degrees of freedom on. */
-function studentQuantile(degrees: number): number {
-  return Z_95 + 2.3723 / degrees + 2.8225 / degrees ** 2 + 2.5558 / degrees ** 3;
-}
-
 /**
  * A 95% interval for the mean of the tasks' pass rates. Rollouts of one task resemble each other,
  * so this is Wilson's interval at the effective sample size that the spread between tasks shows.
@@ -53,11 +53,8 @@ export function clusteredInterval(tallies: readonly Tally[]): Interval {
   const rates = tallies.map(({ graded, passed }) => passed / graded);
   const rate = mean(rates);
   const tasks = rates.length;
-  if (tasks === 1 || rate === 0 || rate === 1) return wilsonInterval(rate, tasks);
-
-  const bySpread = (rate * (1 - rate) * tasks) / variance(rates);
+  const spread = variance(rates) + UNSEEN_SPREAD / (tasks - 1);
+  const bySpread = (rate * (1 - rate) * tasks) / spread;
   const ifIndependent = tasks ** 2 / sum(tallies.map(({ graded }) => 1 / graded));
-  const fewTasksDiscount = (Z_95 / studentQuantile(tasks - 1)) ** 2;
-  const effective = Math.min(bySpread, ifIndependent) * fewTasksDiscount;
-  return wilsonInterval(rate, Math.max(tasks, effective));
+  return wilsonInterval(rate, Math.max(tasks, Math.min(bySpread, ifIndependent)));
 }
