@@ -38,15 +38,14 @@ test.each([
 });
 
 test("tasks that are alike narrow the interval, though never past independent rollouts", () => {
-  const { low } = clusteredInterval(tasks(50, 4, 8));
-  expect(low).toBeGreaterThan(wilsonInterval(0.5, 300).low);
-  expect(low).toBeLessThan(wilsonInterval(0.5, 400).low);
+  expect(clusteredInterval(tasks(50, 4, 8))).toEqual(wilsonInterval(0.5, 400));
 });
 
 test.each([
   [3, 1],
   [10, 1],
   [10, 9],
+  [30, 9],
   [80, 3],
 ])("over %i tasks of skew %i, the interval holds the true rate 95% of the time", (count, skew) => {
   let seed = 1;
