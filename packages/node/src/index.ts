@@ -1,1 +1,3 @@
+export { LocalPool } from "./local-pool.ts";
+export { openNode } from "./node.ts";
 export type { Node, NodeOptions } from "./types.ts";

@@ -22,6 +22,11 @@ export interface NodeOptions {
   logger?: NodeLogger;
 }
 
+export interface HeldSlot extends Slot {
+  /** Aborts, with a `lease_ended` error, when the node ends this holding. */
+  readonly signal: AbortSignal;
+}
+
 /** The authority on what runs on one Docker engine. */
 export interface Node {
   readonly id: string;
@@ -30,7 +35,7 @@ export interface Node {
    * The slot that a grant names. Safe to repeat. Throws `lease_ended` if the fence is stale or the
    * lease is over. A higher fence ends the slot's old holder.
    */
-  slot(grant: SlotGrant): Promise<Slot>;
+  slot(grant: SlotGrant): Promise<HeldSlot>;
   /** Ended sandboxes stay findable for a bounded time, so that their `ended` can be read. */
   sandbox(id: string): Sandbox | undefined;
   /** Ends the lease's sandboxes without waiting for their teardown. Safe to repeat. */

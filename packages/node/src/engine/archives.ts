@@ -1,0 +1,86 @@
+import type { IncomingMessage } from "node:http";
+import { Readable } from "node:stream";
+import { pack } from "tar-stream";
+import { MAX_TIMER_MS } from "../util/waits.ts";
+import { type Engine, hasStatus } from "./engine.ts";
+
+/** Go's `os.ModeDir`. */
+const FOLDER_BIT = 2 ** 31;
+
+export interface PathStat {
+  isFolder: boolean;
+  /** For a symbolic link, the absolute path at which it finally arrives. */
+  linkTarget: string | undefined;
+}
+
+/** Undefined if the path, or the container, is missing. */
+export async function statPath(
+  engine: Engine,
+  container: string,
+  path: string,
+  signal: AbortSignal,
+): Promise<PathStat | undefined> {
+  try {
+    const reply: IncomingMessage = await engine.call(
+      "look at a path",
+      (docker, abortSignal) => docker.getContainer(container).infoArchive({ path, abortSignal }),
+      { signal },
+    );
+    reply.resume();
+    const encoded = String(reply.headers["x-docker-container-path-stat"]);
+    const stat: { mode: number; linkTarget: string } = JSON.parse(
+      Buffer.from(encoded, "base64").toString(),
+    );
+    return { isFolder: stat.mode >= FOLDER_BIT, linkTarget: stat.linkTarget || undefined };
+  } catch (error) {
+    if (hasStatus(error, 404)) return undefined;
+    throw error;
+  }
+}
+
+/** Takes as long as the archive is large, so the caller bounds it through `signal`. */
+export async function putArchive(
+  engine: Engine,
+  container: string,
+  { folder, archive }: { folder: string; archive: Readable },
+  signal: AbortSignal,
+): Promise<void> {
+  await engine.call(
+    "unpack files",
+    (docker, abortSignal) =>
+      docker.getContainer(container).putArchive(archive, { path: folder, abortSignal }),
+    { signal, timeoutMs: MAX_TIMER_MS },
+  );
+}
+
+export async function getArchive(
+  engine: Engine,
+  container: string,
+  path: string,
+  signal: AbortSignal,
+): Promise<Readable> {
+  const archive = await engine.call(
+    "pack files",
+    (docker, abortSignal) => docker.getContainer(container).getArchive({ path, abortSignal }),
+    { signal },
+  );
+  return archive as Readable;
+}
+
+/** Makes absolute folders and their parents, with no help from the image. */
+export async function makeFolders(
+  engine: Engine,
+  container: string,
+  { folders, mode }: { folders: string[]; mode: number },
+  signal: AbortSignal,
+): Promise<void> {
+  const archive = pack();
+  for (const folder of folders) archive.entry({ name: folder.slice(1), type: "directory", mode });
+  archive.finalize();
+  await engine.call(
+    "make folders",
+    (docker, abortSignal) =>
+      docker.getContainer(container).putArchive(Readable.from(archive), { path: "/", abortSignal }),
+    { signal },
+  );
+}

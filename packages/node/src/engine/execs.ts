@@ -1,0 +1,112 @@
+import { randomBytes } from "node:crypto";
+import type { Duplex } from "node:stream";
+import type Docker from "dockerode";
+import { ignore } from "../util/waits.ts";
+import type { Engine } from "./engine.ts";
+
+export interface ExecSpec {
+  argv: string[];
+  user: string | undefined;
+  tty: boolean;
+}
+
+export interface Exec {
+  id: string;
+  /** Destroying it closes the process's input, but does not kill it. */
+  socket: Duplex;
+}
+
+/** Starts a process in `/`, the one folder that the sandbox cannot have deleted. */
+export async function startExec(
+  engine: Engine,
+  container: string,
+  { argv, user, tty }: ExecSpec,
+  signal: AbortSignal,
+): Promise<Exec> {
+  const exec = await engine.call(
+    "create a process",
+    (docker, abortSignal) =>
+      docker.getContainer(container).exec({
+        Cmd: argv,
+        User: user,
+        WorkingDir: "/",
+        Tty: tty,
+        DetachKeys: tty ? unguessableKeys() : undefined,
+        AttachStdin: true,
+        AttachStdout: true,
+        AttachStderr: true,
+        abortSignal,
+      }),
+    { signal },
+  );
+  const socket = await engine.call(
+    "start a process",
+    (_, abortSignal) => exec.start({ hijack: true, Tty: tty, abortSignal }),
+    { signal },
+  );
+  // Readers act on "close", which follows an error, and which a half-closed socket would not reach.
+  socket.on("error", ignore).on("end", () => socket.destroy());
+  return { id: exec.id, socket };
+}
+
+/** Docker's default keys would hold back each Ctrl-P, and detach on Ctrl-P Ctrl-Q. */
+function unguessableKeys(): string {
+  return ["ctrl-^", ...randomBytes(8).toString("hex")].join(",");
+}
+
+export async function resizeExec(
+  engine: Engine,
+  id: string,
+  size: { columns: number; rows: number },
+  signal: AbortSignal,
+): Promise<void> {
+  await engine.call(
+    "resize a terminal",
+    (docker, abortSignal) => {
+      const options = { w: size.columns, h: size.rows, abortSignal };
+      return docker.getExec(id).resize(options);
+    },
+    { signal },
+  );
+}
+
+/** Null while the process runs. */
+export async function exitCodeOf(
+  engine: Engine,
+  id: string,
+  signal: AbortSignal,
+): Promise<number | null> {
+  const path = `/exec/${id}/json`;
+  const info = await engine.get<Docker.ExecInspectInfo>("inspect a process", path, { signal });
+  return info.Running ? null : info.ExitCode;
+}
+
+const FRAME_HEADER_BYTES = 8;
+
+/**
+ * Splits the output of a process with no terminal into its two streams. dockerode's own splitter
+ * copies everything that is pending for each frame.
+ */
+export function frameReader(
+  onBytes: (stream: "stdout" | "stderr", bytes: Buffer) => void,
+): (chunk: Buffer) => void {
+  const header = Buffer.alloc(FRAME_HEADER_BYTES);
+  let headerBytes = 0;
+  let remaining = 0;
+  return (chunk) => {
+    let offset = 0;
+    while (offset < chunk.length) {
+      if (remaining > 0) {
+        const bytes = chunk.subarray(offset, offset + remaining);
+        offset += bytes.length;
+        remaining -= bytes.length;
+        onBytes(header[0] === 1 ? "stdout" : "stderr", bytes);
+        continue;
+      }
+      const copied = chunk.copy(header, headerBytes, offset);
+      offset += copied;
+      headerBytes = (headerBytes + copied) % FRAME_HEADER_BYTES;
+      if (headerBytes === 0) remaining = header.readUInt32BE(4);
+    }
+  };
+}

@@ -1,0 +1,66 @@
+import {
+  ImageSpec,
+  type PreparedImage,
+  type Sandbox,
+  SandboxSpec,
+  type SlotGrant,
+  SlotpoolError,
+} from "@slotpool/protocol";
+import { z } from "zod";
+import type { Images } from "./images.ts";
+import type { Sandboxes } from "./sandboxes.ts";
+import type { HeldSlot } from "./types.ts";
+import { parse } from "./util/parse.ts";
+import { Scope, sharedController } from "./util/waits.ts";
+
+/** One lease's hold on one slot. */
+export class Holding implements HeldSlot {
+  readonly grant: SlotGrant;
+  readonly #images: Images;
+  readonly #sandboxes: Sandboxes;
+  readonly #controller = sharedController();
+  #isStarting = false;
+  readonly signal = this.#controller.signal;
+
+  constructor(grant: SlotGrant, images: Images, sandboxes: Sandboxes) {
+    this.grant = grant;
+    this.#images = images;
+    this.#sandboxes = sandboxes;
+  }
+
+  async prepareImage(
+    image: ImageSpec,
+    options: { timeoutMs: number; signal?: AbortSignal },
+  ): Promise<PreparedImage> {
+    const spec = parse(ImageSpec, image, "image");
+    const timeoutMs = parse(z.number().positive(), options.timeoutMs, "timeoutMs of an image");
+    using scope = new Scope(this.signal, options.signal);
+    return await this.#images.prepare(spec, timeoutMs, scope.signal);
+  }
+
+  async start(unchecked: SandboxSpec, signal?: AbortSignal): Promise<Sandbox> {
+    const spec = parse(SandboxSpec, unchecked, "sandbox");
+    this.signal.throwIfAborted();
+    if (this.#isStarting || this.#sandboxes.isLive(this.grant)) {
+      throw new SlotpoolError(
+        "conflict",
+        `Slot ${this.grant.slot} already has a sandbox of lease ${this.grant.leaseId}. Stop it first.`,
+      );
+    }
+    this.#isStarting = true;
+    try {
+      return await this.#sandboxes.start(this.grant, spec, { lease: this.signal, signal });
+    } finally {
+      this.#isStarting = false;
+    }
+  }
+
+  /** `why` completes "Lease X". */
+  end(why: string): void {
+    this.#controller.abort(leaseEnded(this.grant.leaseId, why));
+  }
+}
+
+export function leaseEnded(leaseId: string, why: string): SlotpoolError {
+  return new SlotpoolError("lease_ended", `Lease ${leaseId} ${why}.`);
+}

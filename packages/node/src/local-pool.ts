@@ -1,0 +1,133 @@
+import { randomBytes } from "node:crypto";
+import {
+  type AcquireOptions,
+  type Lease,
+  LeaseRequest,
+  type Pool,
+  type SlotGrant,
+  SlotpoolError,
+  type Waiting,
+} from "@slotpool/protocol";
+import type { z } from "zod";
+import { assertFits, limitExceeded } from "./capacity.ts";
+import type { Node } from "./types.ts";
+import { parse } from "./util/parse.ts";
+import { abortable, deferred, onAbort, Scope, sharedController } from "./util/waits.ts";
+
+const MAX_WAITERS = 10_000;
+/** The holder is this very process, so the limit only catches a lease that was forgotten. */
+const MAX_LIFE_MS = 7 * 24 * 3_600_000;
+
+interface Waiter {
+  leaseId: string;
+  request: z.output<typeof LeaseRequest>;
+  onWait: AcquireOptions["onWait"];
+  told?: Waiting;
+  grant(grants: SlotGrant[]): void;
+}
+
+/** The only holder of a node's slots, which it grants first come first served. */
+export class LocalPool implements Pool {
+  readonly #node: Node;
+  readonly #line = new Set<Waiter>();
+  readonly #leases = new Map<string, SlotGrant[]>();
+  readonly #closed = sharedController();
+  #lastFence = 0;
+
+  constructor(node: Node) {
+    this.#node = node;
+  }
+
+  async acquire(unchecked: LeaseRequest, { signal, onWait }: AcquireOptions = {}): Promise<Lease> {
+    const request = parse(LeaseRequest, unchecked, "lease request");
+    assertFits(this.#node.state().capacity, request.resources, request.slots);
+    using scope = new Scope(this.#closed.signal, signal);
+    scope.signal.throwIfAborted();
+    if (this.#line.size >= MAX_WAITERS) {
+      throw new SlotpoolError(
+        "busy",
+        `${MAX_WAITERS} leases are waiting already. Try again later.`,
+      );
+    }
+    const leaseId = `lease-${randomBytes(8).toString("hex")}`;
+    const granted = deferred<SlotGrant[]>();
+    const waiter: Waiter = { leaseId, request, onWait, grant: granted.resolve };
+    this.#line.add(waiter);
+    try {
+      this.#serve();
+      const lease = await this.#open(leaseId, await abortable(granted.promise, scope.signal));
+      scope.signal.throwIfAborted();
+      return lease;
+    } catch (error) {
+      this.#line.delete(waiter);
+      await this.#release(leaseId);
+      throw error;
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#closed.abort(new SlotpoolError("cancelled", "The pool was closed."));
+    this.#line.clear();
+    await Promise.all([...this.#leases.keys()].map((leaseId) => this.#release(leaseId)));
+  }
+
+  async #open(leaseId: string, grants: SlotGrant[]): Promise<Lease> {
+    const slots = await Promise.all(grants.map((grant) => this.#node.slot(grant)));
+    const lost = sharedController();
+    for (const { signal } of slots) {
+      onAbort(signal, () => {
+        if (!this.#leases.has(leaseId)) return;
+        void this.#release(leaseId);
+        lost.abort(signal.reason);
+      });
+    }
+    return { id: leaseId, slots, signal: lost.signal, release: () => this.#release(leaseId) };
+  }
+
+  async #release(leaseId: string): Promise<void> {
+    const ended = this.#leases.delete(leaseId) ? this.#node.endLease(leaseId) : undefined;
+    this.#serve();
+    await ended;
+  }
+
+  /** Grants from the front of the line while there is room, and tells the rest why they wait. */
+  #serve(): void {
+    let reason: string | undefined;
+    let place = 0;
+    for (const waiter of this.#line) {
+      reason ??= this.#reasonToWait(waiter);
+      if (reason === undefined) {
+        this.#grant(waiter);
+        continue;
+      }
+      place += 1;
+      if (waiter.told?.place === place && waiter.told.reason === reason) continue;
+      waiter.told = { place, reason };
+      waiter.onWait?.(waiter.told);
+    }
+  }
+
+  #reasonToWait({ request }: Waiter): string | undefined {
+    const held = [...this.#leases.values()].flat().map(({ resources }) => resources);
+    const wanted = Array(request.slots).fill(request.resources);
+    const limit = limitExceeded(this.#node.state().capacity, [...held, ...wanted]);
+    return limit && `waiting for the node's ${limit}`;
+  }
+
+  #grant(waiter: Waiter): void {
+    const { leaseId, request } = waiter;
+    const { tenant, resources } = request;
+    const taken = new Set([...this.#leases.values()].flat().map(({ slot }) => slot));
+    // From the clock, so that it is above the fences of an earlier pool on this node.
+    this.#lastFence = Math.max(this.#lastFence + 1, Date.now() * 1000);
+    const common = { leaseId, tenant, resources, nodeId: this.#node.id, nodeUrl: "" };
+    const grants: SlotGrant[] = [];
+    for (let slot = 0; grants.length < request.slots; slot++) {
+      if (taken.has(slot)) continue;
+      grants.push({ ...common, slot, fence: this.#lastFence, maxLifeMs: MAX_LIFE_MS });
+    }
+    this.#line.delete(waiter);
+    this.#leases.set(leaseId, grants);
+    waiter.grant(grants);
+  }
+}

@@ -1,0 +1,70 @@
+import { messageOf } from "@slotpool/protocol";
+import { listContainers, removeContainer } from "./engine/containers.ts";
+import { type Engine, hasStatus } from "./engine/engine.ts";
+import { LABELS } from "./labels.ts";
+import { ownerHost, ownerIsDead } from "./owner.ts";
+import type { NodeLogger } from "./types.ts";
+import { Gate } from "./util/gate.ts";
+import { pause, sharedController } from "./util/waits.ts";
+
+const MAX_REMOVALS = 8;
+const RETRY_DELAY_MS = { first: 100, longest: 5000 };
+
+/** Removes containers, a few at a time, and keeps trying for as long as the node is open. */
+export class Reaper {
+  readonly #engine: Engine;
+  readonly #logger: NodeLogger | undefined;
+  readonly #turns = new Gate(MAX_REMOVALS);
+  readonly #stopped = sharedController();
+
+  constructor(engine: Engine, logger: NodeLogger | undefined) {
+    this.#engine = engine;
+    this.#logger = logger;
+  }
+
+  /** Resolves once the container is gone, or the reaper has been stopped. */
+  async remove(container: string): Promise<void> {
+    const { signal } = this.#stopped;
+    let delayMs = RETRY_DELAY_MS.first;
+    let hasWarned = false;
+    while (!signal.aborted) {
+      try {
+        using _turn = await this.#turns.enter(signal);
+        return await removeContainer(this.#engine, container, signal);
+      } catch (error) {
+        // 409: somebody else is removing it.
+        if (!hasWarned && !signal.aborted && !hasStatus(error, 409)) {
+          hasWarned = true;
+          this.#logger?.warn({ container, error: messageOf(error) }, "will retry a removal");
+        }
+      }
+      await pause(delayMs, signal);
+      delayMs = Math.min(2 * delayMs, RETRY_DELAY_MS.longest);
+    }
+  }
+
+  /** Removes every container of a node. */
+  async sweepNode(nodeId: string): Promise<void> {
+    await this.#removeAll(await this.#list(`${LABELS.node}=${nodeId}`));
+  }
+
+  /** Removes what the ephemeral nodes of dead processes on this host left behind. */
+  async sweepOrphans(): Promise<void> {
+    const owned = await this.#list(`${LABELS.ownerHost}=${ownerHost()}`);
+    await this.#removeAll(owned.filter(({ labels }) => ownerIsDead(labels)));
+  }
+
+  stop(): void {
+    this.#stopped.abort();
+  }
+
+  #list(label: string): ReturnType<typeof listContainers> {
+    return listContainers(this.#engine, label, this.#stopped.signal);
+  }
+
+  async #removeAll(containers: { id: string }[]): Promise<void> {
+    if (containers.length === 0) return;
+    this.#logger?.info({ count: containers.length }, "removing containers that were left behind");
+    await Promise.all(containers.map(({ id }) => this.remove(id)));
+  }
+}

@@ -1,0 +1,49 @@
+import { posix } from "node:path";
+import { type SandboxSpec, SlotpoolError } from "@slotpool/protocol";
+import type { CommandContext } from "../commands/command.ts";
+import { withoutComments } from "../commands/scripts.ts";
+import { ShellPool } from "../commands/shell-pool.ts";
+import { makeFolders } from "../engine/archives.ts";
+import { type ContainerSpec, createContainer, startContainer } from "../engine/containers.ts";
+import { inspectImage } from "../engine/images.ts";
+import type { Container } from "./container.ts";
+import idle from "./idle.sh?raw";
+
+const IDLE_COMMAND = ["/bin/sh", "-c", withoutComments(idle)];
+const LOG_FOLDERS = ["/logs/verifier", "/logs/agent", "/logs/artifacts"];
+
+export type Placement = Pick<ContainerSpec, "labels" | "cpus" | "memoryMiB" | "pidLimit">;
+
+/** Creates and starts a container, and returns once a shell in it has answered. */
+export async function launch(
+  container: Container,
+  spec: SandboxSpec,
+  placement: Placement,
+): Promise<CommandContext> {
+  const { engine, name, signal } = container;
+  const image = await inspectImage(engine, spec.image, signal);
+  if (!image) {
+    throw new SlotpoolError(
+      "sandbox_start_failed",
+      `The Docker engine at ${engine.address} has no image ${spec.image}. Prepare it first.`,
+    );
+  }
+  const workdir = posix.resolve("/", image.workdir, spec.workdir ?? ".");
+  // Creating and starting are never aborted: the engine would finish them behind the removal's back.
+  await createContainer(engine, {
+    ...placement,
+    name,
+    image: spec.image,
+    command: spec.command ?? IDLE_COMMAND,
+    // The idle shell reaps zombies itself, and as pid 1 it survives `kill -9 -1`, unlike init's child.
+    init: spec.command !== undefined || image.hasEntrypoint,
+    workdir,
+    env: spec.env ?? {},
+    network: spec.network !== "no-network",
+  });
+  await makeFolders(engine, name, { folders: LOG_FOLDERS, mode: 0o777 }, signal);
+  await startContainer(engine, name);
+  const shells = new ShellPool(container);
+  shells.keep(await shells.open(undefined, signal));
+  return { container, shells, defaults: { workdir, env: { ...image.env, ...spec.env } } };
+}
