@@ -1,4 +1,3 @@
-name: sort-photos
 description: |
   The photos in /data/photos are named like IMG_20240131_beach.jpg, though some endings are in
   capitals. Move each one into a folder for its year and month, such as /data/photos/2024/01/,
