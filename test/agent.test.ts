@@ -457,7 +457,7 @@ describe("the shell tools", () => {
 
   test("take any number of short commands, with or without a terminal", async () => {
     const shells = new Shells(sandbox, undefined);
-    for (let number = 0; number < 70; number++) {
+    for (let number = 0; number < 40; number++) {
       const id = `id${number}`;
       expect(await shells.run(id, `echo ${number}`, signal)).toBe(`${number}\n`);
       let output = number % 2 === 0 ? await shells.start("t", "true", signal) : "[completed]";

@@ -47,3 +47,10 @@ test("no sequence with a huge count stalls the emulator", async () => {
   }
   expect(await show(screen, "\x1bc\x1b[Halive")).toContain("alive");
 });
+
+test("a character may be repeated, but not a cell swollen with combining marks", async () => {
+  const screen = new Screen();
+  expect(await show(screen, "\x1b[H-\x1b[4b")).toMatch(/\n-----$/);
+  const swollen = `\x1b[He${"\u0301".repeat(30_000)}${"\x1b[120b".repeat(10_000)}`;
+  expect((await show(screen, swollen))?.length).toBeLessThan(2000);
+});

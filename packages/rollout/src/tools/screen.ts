@@ -9,12 +9,15 @@ const MAX_DRAWN_BYTES = 128 * 1024;
 /** The emulator lets other work run between writes, but not within one. */
 const SLICE_BYTES = 2048;
 const MAX_ANSWER_CHARACTERS = 256;
+/** Combining marks let one cell grow without end. */
+const MAX_CELL_CHARACTERS = 8;
 
 /** By the last character of their control sequence. */
 const MOVES_ALONG_A_LINE = "CDG";
 const MOVES_ANYWHERE = "AFHdf";
 const REPEATED_BY_ROW = "LMST";
-const REPEATED_BY_COLUMN = "IZb";
+const REPEATED_BY_COLUMN = "IZ";
+const REPEATS_A_CELL = "b";
 
 /** Emulates the terminal that a program writes to. */
 export class Screen {
@@ -40,6 +43,7 @@ export class Screen {
     // The emulator loops as often as these say, which could be two billion times.
     this.watch(REPEATED_BY_ROW, (count) => count > ROWS);
     this.watch(REPEATED_BY_COLUMN, (count) => count > COLUMNS);
+    this.watch(REPEATS_A_CELL, (count) => count > COLUMNS || this.followsHugeCell());
     this.emulator.onScroll(() => {
       if (this.emulator.buffer.active.type === "normal") this.since.scrolledLines++;
     });
@@ -82,9 +86,20 @@ export class Screen {
     const buffer = this.emulator.buffer.active;
     const lines: string[] = [];
     for (let y = Math.max(0, first); y < buffer.length; y++) {
-      lines.push(buffer.getLine(y)?.translateToString(true).trimEnd() ?? "");
+      const line = buffer.getLine(y)?.translateToString(true) ?? "";
+      lines.push(line.slice(0, COLUMNS * MAX_CELL_CHARACTERS).trimEnd());
     }
     return lines.join("\n").trimEnd();
+  }
+
+  private followsHugeCell(): boolean {
+    const buffer = this.emulator.buffer.active;
+    const line = buffer.getLine(buffer.baseY + buffer.cursorY);
+    // The last character may be two cells wide, or have no width at all.
+    return [0, 1, 2].some(
+      (back) =>
+        (line?.getCell(buffer.cursorX - back)?.getChars().length ?? 0) > MAX_CELL_CHARACTERS,
+    );
   }
 
   /** A sequence for which `swallow` returns true is not carried out. */

@@ -1,7 +1,7 @@
 import { type Command, outputText, type Sandbox } from "@slotpool/protocol";
 import { BlockingProcess } from "./blocking-process.ts";
 import { plainText, withNote } from "./plain-text.ts";
-import type { Process, Reading } from "./process.ts";
+import type { Reading } from "./process.ts";
 import { ProcessTable } from "./process-table.ts";
 import { TerminalProcess } from "./terminal-process.ts";
 import { isAgentsDoing, ToolError } from "./tool-error.ts";
@@ -60,7 +60,7 @@ export class Shells {
   }
 
   async type(id: string, text: string, signal: AbortSignal): Promise<string> {
-    const process: Process = this.table.get(id);
+    const process = this.table.get(id);
     if (!(process instanceof TerminalProcess)) {
       throw new ToolError(
         `"${id}" has no terminal to type into. Start the program with block=false to give it one.`,

@@ -1,4 +1,4 @@
-import type { Sandbox, Terminal, TerminalRequest } from "@slotpool/protocol";
+import { hasCause, type Sandbox, type Terminal, type TerminalRequest } from "@slotpool/protocol";
 import { UnreadText } from "./plain-text.ts";
 import type { Process, Reading } from "./process.ts";
 import { COLUMNS, ROWS, Screen } from "./screen.ts";
@@ -19,7 +19,7 @@ export class TerminalProcess implements Process {
   /** Readings take turns, since each goes on where the last one stopped. */
   private lastReading: Promise<unknown> = Promise.resolve();
 
-  private constructor(private readonly terminal: Terminal) {}
+  private constructor(readonly terminal: Terminal) {}
 
   static async start(
     sandbox: Sandbox,
@@ -36,7 +36,13 @@ export class TerminalProcess implements Process {
   }
 
   async isRunning(signal: AbortSignal): Promise<boolean> {
-    return !this.exited && (await this.terminal.read(this.offset, 0, signal)).exit === null;
+    try {
+      return !this.exited && (await this.terminal.read(this.offset, 0, signal)).exit === null;
+    } catch (error) {
+      // A call running at the same time may have closed it.
+      if (hasCause(error, "not_found")) return false;
+      throw error;
+    }
   }
 
   read(waitMs: number, signal: AbortSignal): Promise<Reading> {
@@ -106,7 +112,7 @@ export class TerminalProcess implements Process {
  * Text is followed by Enter, unless it ends in a key of its own such as Ctrl-C or an arrow. Enter is
  * a carriage return: to an editor a line feed is Ctrl-J.
  */
-export function keystrokesOf(text: string): string {
+function keystrokesOf(text: string): string {
   const keys = text.replace(/\r?\n/g, "\r");
   const escapeAt = keys.lastIndexOf("\x1b");
   const endsInKey =
