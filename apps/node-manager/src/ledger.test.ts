@@ -6,7 +6,8 @@ const MIB = 1024 * 1024;
 const running = (): Work => ({ over: new Promise(() => {}) });
 const finished = (bytes = 0): Work => ({ over: Promise.resolve(), bytes });
 const failsWith = (code: string): Error => expect.objectContaining({ code });
-const newLedger = (): Ledger<Work> => new Ledger("command", new Retention(10 * MIB), 2);
+const newLedger = (): Ledger<Work> =>
+  new Ledger("command", new Retention(10 * MIB), { unfinished: 2, cause: "busy" });
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { SlotpoolError } from "@slotpool/protocol";
+import { type Cause, SlotpoolError } from "@slotpool/protocol";
 import type { Retention } from "./retention.ts";
 
 const MAX_SPENT_IDS = 4096;
@@ -11,6 +11,12 @@ export interface Work {
   /** The memory that it holds once it is over, if that can be much. */
   readonly bytes?: number;
   cancel?(): Promise<void>;
+}
+
+/** The most work that may be unfinished at once, and the cause with which more is refused. */
+export interface Limit {
+  unfinished: number;
+  cause: Cause;
 }
 
 /**
@@ -27,7 +33,7 @@ export class Ledger<W extends Work> {
   constructor(
     private readonly noun: string,
     private readonly retention: Retention,
-    private readonly maxUnfinished: number,
+    private readonly limit: Limit,
   ) {}
 
   /**
@@ -73,10 +79,10 @@ export class Ledger<W extends Work> {
         `The node no longer knows what became of the ${this.noun} ${id}, and will not repeat it.`,
       );
     }
-    if (this.#unfinished >= this.maxUnfinished) {
+    if (this.#unfinished >= this.limit.unfinished) {
       throw new SlotpoolError(
-        "busy",
-        `${this.maxUnfinished} ${this.noun}s are under way, which is the limit. End some first.`,
+        this.limit.cause,
+        `${this.#unfinished} ${this.noun}s are under way, which is the limit. End some first.`,
       );
     }
   }

@@ -6,12 +6,14 @@ import {
   type TerminalRequest,
 } from "@slotpool/protocol";
 import type { Execution } from "./execution.ts";
-import { Ledger, type Work } from "./ledger.ts";
+import { Ledger, type Limit, type Work } from "./ledger.ts";
 import type { Retention } from "./retention.ts";
 import type { Upload } from "./upload.ts";
 
-/** Of each kind of work, in one sandbox. */
-const MAX_UNFINISHED = 1024;
+// Not `busy`, which would let an agent earn a retry.
+const LIMIT: Limit = { unfinished: 1024, cause: "sandbox_unusable" };
+/** A terminal holds its output until it is closed, even once its program has exited. */
+const TERMINAL_LIMIT: Limit = { ...LIMIT, unfinished: 256 };
 const MAX_DOWNLOAD_FAILURES = 64;
 
 interface OpenedTerminal extends Work {
@@ -33,10 +35,10 @@ export class Session {
     readonly sandbox: Sandbox,
     retention: Retention,
   ) {
-    this.commands = new Ledger("command", retention, MAX_UNFINISHED);
-    this.terminals = new Ledger("terminal", retention, MAX_UNFINISHED);
-    this.writes = new Ledger("write", retention, MAX_UNFINISHED);
-    this.uploads = new Ledger("upload", retention, MAX_UNFINISHED);
+    this.commands = new Ledger("command", retention, LIMIT);
+    this.terminals = new Ledger("terminal", retention, TERMINAL_LIMIT);
+    this.writes = new Ledger("write", retention, LIMIT);
+    this.uploads = new Ledger("upload", retention, LIMIT);
     void sandbox.ended.then((end) => {
       this.#end = end;
       for (const wake of this.#watchers) wake();

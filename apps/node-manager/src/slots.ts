@@ -7,12 +7,12 @@ import {
   type SlotGrant,
   SlotpoolError,
 } from "@slotpool/protocol";
-import { Ledger, type Work } from "./ledger.ts";
+import { Ledger, type Limit, type Work } from "./ledger.ts";
 import { Retention } from "./retention.ts";
 import { Session } from "./session.ts";
 
 /** Twice the most slots that a node can have. */
-const MAX_UNFINISHED = 20_000;
+const LIMIT: Limit = { unfinished: 20_000, cause: "busy" };
 
 interface Job<T> extends Work {
   readonly result: Promise<T>;
@@ -21,12 +21,8 @@ interface Job<T> extends Work {
 /** A node's slots, behind requests that are safe to repeat. */
 export class Slots {
   readonly #retention = new Retention();
-  readonly #preparations = new Ledger<Job<PreparedImage>>(
-    "preparation",
-    this.#retention,
-    MAX_UNFINISHED,
-  );
-  readonly #starts = new Ledger<Job<Sandbox>>("start", this.#retention, MAX_UNFINISHED);
+  readonly #preparations = new Ledger<Job<PreparedImage>>("preparation", this.#retention, LIMIT);
+  readonly #starts = new Ledger<Job<Sandbox>>("start", this.#retention, LIMIT);
   /** A session lasts for as long as the node keeps its sandbox. */
   readonly #sessions = new WeakMap<Sandbox, Session>();
 

@@ -27,7 +27,7 @@ export async function remoteTerminal(
     write: (bytes) => putInOrder(`/writes/${randomUUID()}`, { base64: bytes.toString("base64") }),
     resize: (columns, rows) => putInOrder("/size", { columns, rows }),
     async read(offset, waitMs, signal): Promise<TerminalOutput> {
-      const query = { offset, waitMs: Math.max(0, waitMs) };
+      const query = { offset, waitMs };
       const { base64, ...position } = await sandbox.ask(
         { method: "GET", path: `${path}/output`, query, signal },
         TerminalReadReply,
