@@ -7,7 +7,6 @@ import { configText } from "./config/load.ts";
 import type { Progress } from "./display/progress.ts";
 import { countRollouts, remainingWork, type Work } from "./plan.ts";
 import type { Prepared } from "./prepare.ts";
-import { claimFolder } from "./results/folder-name.ts";
 import { OutputFolder } from "./results/output-folder.ts";
 import { OUTPUT_FORMAT_VERSION } from "./results/run-info.ts";
 import type { Summary } from "./results/summary.ts";
@@ -20,16 +19,16 @@ export interface Execution {
   error?: unknown;
 }
 
-/** Makes the output folder and fills it. With no work left, there need be no backend. */
+/** Fills an empty output folder. With no work left, there need be no backend. */
 export async function execute(
   prepared: Prepared,
+  path: string,
   backend: Backend | undefined,
-  progress: Progress,
-  signal: AbortSignal,
+  { progress, signal }: Pick<Session, "progress" | "signal">,
 ): Promise<Execution> {
   const { settings, plan, earlier } = prepared;
   const { workers, n_trajs: groupSize } = prepared.loaded.config;
-  const output = await openOutput(prepared);
+  const output = await openOutput(prepared, path);
   const session: Session = { settings, workers, output, progress, signal };
   const remaining = (): Work[] =>
     remainingWork(plan.tasks, groupSize, (name, index) => output.has(name, index));
@@ -55,9 +54,8 @@ export async function execute(
   return { summary, error };
 }
 
-async function openOutput(prepared: Prepared): Promise<OutputFolder> {
-  const { loaded, plan, earlier, only, folder } = prepared;
-  const path = await claimFolder(folder);
+async function openOutput(prepared: Prepared, path: string): Promise<OutputFolder> {
+  const { loaded, plan, earlier, only } = prepared;
   const config = { ...loaded.config, trial_name: loaded.config.trial_name || basename(path) };
   const output = new OutputFolder(path, config, {
     format_version: OUTPUT_FORMAT_VERSION,

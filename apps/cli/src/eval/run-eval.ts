@@ -13,6 +13,7 @@ import { type Execution, execute } from "./execute.ts";
 import { INTERRUPTED_EXIT_CODE, interruptibly } from "./interrupt.ts";
 import { countRollouts } from "./plan.ts";
 import { type EvalRequest, type Prepared, prepare } from "./prepare.ts";
+import { claimFolder } from "./results/folder-name.ts";
 import { inertJson } from "./results/inert.ts";
 import type { Summary } from "./results/summary.ts";
 import { resumeCommand } from "./resume.ts";
@@ -42,8 +43,9 @@ export async function runEval(request: EvalRequest): Promise<number> {
     try {
       if (prepared.work.length > 0) backend = await preflight(prepared, request, progress, signal);
       signal.throwIfAborted();
+      const folder = await claimFolder(prepared.folder);
       [...notices, ...announcement(prepared, backend)].forEach(say);
-      execution = await execute(prepared, backend, progress, signal);
+      execution = await execute(prepared, folder, backend, { progress, signal });
     } catch (error) {
       if (signal.aborted && error === signal.reason) return INTERRUPTED_EXIT_CODE;
       throw error;

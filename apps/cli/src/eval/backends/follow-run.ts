@@ -6,6 +6,7 @@ import {
   messageOf,
   type RecordedResult,
   type RolloutResult,
+  type RunStatus,
 } from "@slotpool/protocol";
 import { unpackFolder } from "@slotpool/store";
 import type { FarmRun } from "../results/state.ts";
@@ -33,7 +34,8 @@ class Collector {
     private readonly keeps: Keeps,
   ) {}
 
-  async collect(signal: AbortSignal): Promise<void> {
+  /** Returns how the run ended. */
+  async collect(signal: AbortSignal): Promise<RunStatus> {
     for (;;) {
       const poll = { cursor: this.#cursor, waitMs: POLL_MS, signal };
       const { results, cursor, status } = await this.client.results(this.run.run_id, poll);
@@ -45,9 +47,11 @@ class Collector {
       this.#cursor = cursor;
       // The status may be newer than its page, so only an empty page proves that none is left.
       const isOver = status.state === "finished" || status.state === "cancelled";
-      if (isOver && (results.length === 0 || cursor >= status.total)) break;
+      if (isOver && (results.length === 0 || cursor >= status.total)) {
+        await this.session.output.forgetRun(this.run);
+        return status;
+      }
     }
-    await this.session.output.forgetRun(this.run);
   }
 
   async cancelAndCollect(signal: AbortSignal): Promise<void> {
@@ -98,7 +102,13 @@ export async function followRun(
   const collector = new Collector(client, run, session, keeps);
   try {
     await submit(session.signal);
-    await collector.collect(session.signal);
+    const { state } = await collector.collect(session.signal);
+    if (state === "cancelled") {
+      session.progress.warn(
+        `The run ${run.run_id} was cancelled on the scheduler, by somebody else or because this ` +
+          "process was out of touch for too long.",
+      );
+    }
   } catch (error) {
     await collector.cancelAndCollect(AbortSignal.timeout(WIND_DOWN_MS)).catch((why: unknown) => {
       session.progress.warn(
