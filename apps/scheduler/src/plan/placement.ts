@@ -29,10 +29,13 @@ export type Placement = { nodeId: string; slots: number }[];
 
 const NOTHING: Amounts = { slots: 0, milliCpus: 0, memoryMiB: 0 };
 
+/** Costs round up and limits down, so a node never refuses what we place. This absorbs float error. */
+const EPSILON = 1e-6;
+
 export function limitOf(capacity: NodeCapacity): Amounts {
   return {
     slots: capacity.slots,
-    milliCpus: Math.round(capacity.cpus * capacity.cpuOvercommit * 1000),
+    milliCpus: Math.floor(capacity.cpus * capacity.cpuOvercommit * 1000 + EPSILON),
     memoryMiB: Math.floor(capacity.memoryMiB * capacity.memoryOvercommit),
   };
 }
@@ -122,14 +125,14 @@ function describe({ slots, resources: { cpus, memoryMiB } }: Need): string {
 }
 
 function costOf({ cpus = 0, memoryMiB = 0 }: Resources): Amounts {
-  return { slots: 1, milliCpus: Math.round(cpus * 1000), memoryMiB };
+  return { slots: 1, milliCpus: Math.max(Math.ceil(cpus * 1000 - EPSILON), 0), memoryMiB };
 }
 
 /** Overcommit lets sandboxes share the host, but none can be larger than it. */
 function largestSandbox({ capacity, limit }: NodeView): Amounts {
   return {
     slots: 1,
-    milliCpus: Math.min(Math.round(capacity.cpus * 1000), limit.milliCpus),
+    milliCpus: Math.min(Math.floor(capacity.cpus * 1000 + EPSILON), limit.milliCpus),
     memoryMiB: Math.min(capacity.memoryMiB, limit.memoryMiB),
   };
 }

@@ -1,5 +1,4 @@
--- Take entries that can never fit out of their lane, unless the nodes have changed since the plan
--- in a way that could matter.
+-- Take entries that can never fit out of their lane, unless a node has joined since the plan.
 -- Args: demand, ids, message, nodeCount
 -- Returns: whether this call refused any
 if redis.call("ZCARD", key.nodesChanged) ~= args.nodeCount then return false end

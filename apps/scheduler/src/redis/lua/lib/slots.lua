@@ -5,8 +5,9 @@ local function markChanged(nodeId)
   redis.call("ZADD", key.nodesChanged, revision, nodeId)
 end
 
+-- Rounds as the plan does.
 local function costOf(demand)
-  return math.floor((demand.resources.cpus or 0) * 1000 + 0.5), demand.resources.memoryMiB or 0
+  return math.ceil((demand.resources.cpus or 0) * 1000 - 1e-6), demand.resources.memoryMiB or 0
 end
 
 local function charge(nodeId, demand, slots)

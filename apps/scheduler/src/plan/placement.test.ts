@@ -1,0 +1,71 @@
+import { expect, test } from "vitest";
+import { nodeView as node } from "../../../../test/support/node-view.ts";
+import { type Need, type NodeView, neverFits, place, reserve, whyWait } from "./placement.ts";
+
+const need = (slots: number, resources: Need["resources"] = {}): Need => ({ slots, resources });
+
+test.each<[string, NodeView[], Need, string | undefined]>([
+  ["the emptier node", [node("a", { used: 2 }), node("b", { used: 1 })], need(1), "b:1"],
+  [
+    "by share, not count",
+    [node("a", { used: 2 }), node("b", { slots: 40, used: 5 })],
+    need(1),
+    "b:1",
+  ],
+  [
+    "away from starts in flight",
+    [node("a", { starting: 3 }), node("b", { used: 1 })],
+    need(1),
+    "b:1",
+  ],
+  ["a group on few nodes", [node("a", { used: 1 }), node("b"), node("c")], need(6), "b:4 c:2"],
+  ["all or none", [node("a", { used: 1 }), node("b")], need(8), undefined],
+  ["not on an unwell node", [node("a", { problem: "Down." })], need(1), undefined],
+  ["within CPUs", [node("a"), node("b")], need(3, { cpus: 2 }), "a:2 b:1"],
+  ["within memory", [node("a", { usedMemoryMiB: 3500 })], need(1, { memoryMiB: 1000 }), undefined],
+  ["what states nothing", [node("a", { usedMemoryMiB: 4096 })], need(1), "a:1"],
+  ["with overcommit", [node("a", { cpuOvercommit: 2 })], need(4, { cpus: 2 }), "a:4"],
+  ["never above the host", [node("a", { cpuOvercommit: 4 })], need(1, { cpus: 5 }), undefined],
+  ["fractions exactly", [node("a", { slots: 40 })], need(40, { cpus: 0.1 }), "a:40"],
+])("places %s", (_name, nodes, wanted, expected) => {
+  const placement = place(nodes, wanted)?.map(({ nodeId, slots }) => `${nodeId}:${slots}`);
+  expect(placement?.join(" ")).toBe(expected);
+});
+
+test.each<[Need, RegExp]>([
+  [need(9), /9 slots can never fit: the pool has 8/],
+  [need(1, { cpus: 4.5 }), /4.5 CPUs can never fit: the most that a node gives is 4\./],
+  [need(1, { memoryMiB: 5000 }), /5000 MiB of memory can never fit.* 4096 MiB/],
+  [need(3, { cpus: 3 }), /3 slots with 3 CPUs can never fit.* hold 2 such/],
+])("names the limit for %j", (wanted, message) => {
+  expect(neverFits([node("a"), node("b")], wanted)).toMatch(message);
+});
+
+test("what is full, unwell or not there yet may still fit", () => {
+  expect(
+    neverFits([node("a", { used: 4 }), node("b", { problem: "Down." })], need(8)),
+  ).toBeUndefined();
+  expect(neverFits([], need(1000))).toBeUndefined();
+});
+
+test("keeps room only where the nodes that are well could hold the need", () => {
+  const nodes = [node("a", { used: 3 }), node("b", { used: 4 }), node("c", { problem: "Down." })];
+  expect(reserve(nodes, need(3))).toEqual([
+    { nodeId: "a", slots: 1 },
+    { nodeId: "a", slots: 2 },
+  ]);
+  expect(reserve(nodes, need(9))).toBeUndefined();
+});
+
+test.each<[NodeView[], Need, string]>([
+  [[], need(1), "No node has registered with the scheduler yet."],
+  [[node("a", { problem: "Down." })], need(1), "No node is well. Node a gets no work: Down."],
+  [[node("a", { used: 4 })], need(1), "Waiting for 1 slot: 0 of 4 are free."],
+  [
+    [node("a", { usedMemoryMiB: 4000 })],
+    need(1, { memoryMiB: 512 }),
+    "Waiting for CPUs or memory for 1 slot with 512 MiB.",
+  ],
+])("says why it waits (%#)", (nodes, wanted, reason) => {
+  expect(whyWait(nodes, wanted)).toBe(reason);
+});

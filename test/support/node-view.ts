@@ -1,0 +1,38 @@
+import { limitOf, type NodeView } from "../../apps/scheduler/src/plan/placement.ts";
+
+interface Differences {
+  slots?: number;
+  cpuOvercommit?: number;
+  used?: number;
+  usedMemoryMiB?: number;
+  starting?: number;
+  problem?: string;
+}
+
+/** A node as the scheduler's plans see it: by default idle, with 4 slots, 4 CPUs and 4 GiB. */
+export function nodeView(nodeId: string, differences: Differences = {}): NodeView {
+  const {
+    slots = 4,
+    cpuOvercommit = 1,
+    used = 0,
+    usedMemoryMiB = 0,
+    starting = 0,
+    problem = null,
+  } = differences;
+  const capacity = {
+    slots,
+    cpus: 4,
+    memoryMiB: 4096,
+    cpuOvercommit,
+    memoryOvercommit: 1,
+    architecture: "amd64",
+  };
+  return {
+    nodeId,
+    capacity,
+    problem,
+    starting,
+    limit: limitOf(capacity),
+    used: { slots: used, milliCpus: 0, memoryMiB: usedMemoryMiB },
+  };
+}
