@@ -1,7 +1,8 @@
 import { SchedulerClient } from "@slotpool/client";
 import { startRunner } from "@slotpool/runner";
 import { POOL_KEY } from "@slotpool/store";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
+import { spawnSlotpool } from "./support/cli.ts";
 import { startRedis } from "./support/redis.ts";
 import { API_KEY, logger, shortTask, startRig } from "./support/scheduler.ts";
 
@@ -41,6 +42,19 @@ test("a runner refuses a wrong key, and another Redis than its scheduler's", asy
   await expect(startRunner({ ...options, redisUrl: `${redisUrl}/1` })).rejects.toThrow(
     /holds no pool/,
   );
+});
+
+test("a runner that is stopped while Redis is away exits", async () => {
+  const rig = await startRig();
+  const runner = spawnSlotpool(["runner", "--scheduler", rig.url, "--redis", rig.redisUrl], {
+    env: { SLOTPOOL_API_KEY: API_KEY },
+  });
+  onTestFinished(() => void runner.child.kill("SIGKILL"));
+  await expect.poll(() => rig.redis.client("LIST")).toContain("cmd=bzpopmin");
+  await rig.redis.config("SET", "maxclients", 1);
+  await rig.redis.call("CLIENT", "KILL", "TYPE", "normal");
+  runner.child.kill("SIGTERM");
+  expect((await runner.done).code).toBe(0);
 });
 
 test("leases do not age while no scheduler runs", async () => {

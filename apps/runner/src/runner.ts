@@ -11,8 +11,8 @@ import { Reporter } from "./reporter.ts";
 const DEFAULT_CONCURRENCY = 64;
 /** How long an attempt waits for a scheduler that is away, to read a blob or post its result. */
 const PATIENCE_MS = 900_000;
-/** For the checks at start, and for each report. */
-const SHORT_PATIENCE_MS = 5000;
+const START_PATIENCE_MS = 5000;
+const RECONNECT_DELAY_MS = 500;
 const QUEUE_WARNING_INTERVAL_MS = 30_000;
 
 export interface RunnerOptions {
@@ -29,14 +29,21 @@ export async function startRunner(options: RunnerOptions): Promise<Daemon> {
   const { schedulerUrl: url, apiKey, logger, concurrency = DEFAULT_CONCURRENCY } = options;
   checkConcurrency(concurrency);
   const runnerId = `runner-${randomUUID().slice(0, 13)}`;
-  const patient = new SchedulerClient({ url, apiKey, patienceMs: PATIENCE_MS });
-  const prompt = new SchedulerClient({ url, apiKey, patienceMs: SHORT_PATIENCE_MS });
+  const client = (patienceMs: number): SchedulerClient =>
+    new SchedulerClient({ url, apiKey, patienceMs });
   const attempts = new Map<string, RunningAttempt>();
-  const reporter = new Reporter({ runnerId, scheduler: prompt, logger }, attempts, concurrency);
+  // A report that fails is not repeated, since the next one is due.
+  const reporter = new Reporter({ runnerId, scheduler: client(0), logger }, attempts, concurrency);
 
-  const redis = await connectRedis(options.redisUrl, { maxRetriesPerRequest: null });
+  let isClosing = false;
+  const redis = await connectRedis(options.redisUrl, {
+    maxRetriesPerRequest: null,
+    // BullMQ copies this for its blocking connection. Closed during an outage, it reopens that
+    // one, which would then keep the process alive.
+    retryStrategy: () => (isClosing ? null : RECONNECT_DELAY_MS),
+  });
   try {
-    await prompt.status();
+    await client(START_PATIENCE_MS).status();
     await checkSameRedis(redis, options);
     await reporter.start();
   } catch (error) {
@@ -44,8 +51,7 @@ export async function startRunner(options: RunnerOptions): Promise<Daemon> {
     throw error;
   }
 
-  let isClosing = false;
-  const context: AttemptContext = { runnerId, scheduler: patient, logger };
+  const context: AttemptContext = { runnerId, scheduler: client(PATIENCE_MS), logger };
   const take = async (job: Job): Promise<void> => {
     const { leaseId } = AttemptJob.parse(job.data);
     if (attempts.has(leaseId)) return;

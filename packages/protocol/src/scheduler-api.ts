@@ -41,7 +41,7 @@ export const LeaseReply = z.discriminatedUnion("state", [
 export type LeaseReply = z.infer<typeof LeaseReply>;
 
 /** The most leases that one call renews, and so the most attempts that one runner takes. */
-export const MAX_RENEWALS = 2000;
+export const MAX_RENEWALS = 10_000;
 
 /** The body of `POST /v1/leases/renew`. */
 export const Renewal = z.object({ leaseIds: z.array(Id).max(MAX_RENEWALS) });

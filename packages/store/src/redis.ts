@@ -30,6 +30,8 @@ export async function connectRedis(url: string, options: RedisOptions): Promise<
   const redis = new Redis(url, {
     lazyConnect: true,
     connectTimeout: CONNECT_TIMEOUT_MS,
+    // Disconnecting during an outage keeps the process alive for this long.
+    disconnectTimeout: 200,
     retryStrategy: (tries) => Math.min(tries * 100, MAX_RECONNECT_DELAY_MS),
     ...options,
   });
