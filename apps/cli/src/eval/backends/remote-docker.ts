@@ -21,7 +21,7 @@ export async function openRemoteDocker(
     const message =
       `Cannot reach ${silent.length} of the pool's ${counted(nodes.length, "node")} from here ` +
       `(${silent.map(({ url }) => url).join(", ")}), as remote_docker must. Open the way, give ` +
-      "each node an --advertise-url that works from here, or use env_type farm.";
+      "each node an --advertise URL that works from here, or use env_type farm.";
     if (silent.length === nodes.length) throw new SlotpoolError("node_lost", message);
     warn(message);
   }

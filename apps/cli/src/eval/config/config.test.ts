@@ -217,6 +217,7 @@ test.each<[string[], string]>([
   [[`${MODEL}.model_platform=bedrock`], '"bedrock"'],
   [[`${MODEL}.model_platform=azure`], "or AZURE_OPENAI_BASE_URL"],
   [[`${MODEL}.api_key=\${oc.env:UNSET}`], "reads the variable UNSET, which is not set"],
+  [[`${MODEL}.url=http://127.0.0.1:1/\${oc.env:GW_TOKEN}/v1`], "GW_TOKEN, which is named like"],
   [["trial_name=${now:%H}"], "interpolation that is not supported"],
 ])("the overrides %j are refused", (overrides, message) => {
   expect(() => load(overrides)).toThrow(message);

@@ -34,6 +34,11 @@ export function variableOf(text: unknown): string | undefined {
   return FROM_ENVIRONMENT.exec(inner ?? "")?.[1];
 }
 
+/** The variables that the text reads. */
+export function variablesIn(text: string): string[] {
+  return [...text.matchAll(REFERENCE)].flatMap(([reference]) => variableOf(reference) ?? []);
+}
+
 /** The text that `interpolate` turns back into this one. */
 export function escapeInterpolation(text: string): string {
   return text.replace(/\$\{[^{}]*\}/g, "\\$&");

@@ -103,7 +103,7 @@ function spaceColons(value: string): string {
 function parseYaml(text: string, origin: string, schema: "core" | "failsafe"): unknown {
   const lineCounter = new LineCounter();
   // Pretty errors quote the source, and the source may hold a key.
-  const document = parseDocument(text, {
+  const document = parseDocument(text.replace(/\r\n?/g, "\n"), {
     schema,
     customTags: schema === "core" ? [WORD_BOOLEANS] : [],
     merge: true,

@@ -1,9 +1,15 @@
 import { stringify } from "yaml";
-import { type Environment, escapeInterpolation, interpolate, variableOf } from "./interpolate.ts";
+import {
+  type Environment,
+  escapeInterpolation,
+  interpolate,
+  variableOf,
+  variablesIn,
+} from "./interpolate.ts";
 import { invalidConfig, type Layer } from "./layers.ts";
 import { EvalConfig, MODEL, MODEL_KEY, needsModel, POOL_KEY } from "./schema.ts";
 import { mapLeaves, merge, nest, type Path, type Tree, valueAt, without } from "./tree.ts";
-import { findUnusedKeys } from "./unused-keys.ts";
+import { findUnusedKeys, looksSecret } from "./unused-keys.ts";
 
 /** Stands for a key in a saved config. Read back, it counts as not written. */
 const REDACTED = "<redacted>";
@@ -30,6 +36,7 @@ export function loadConfig(layers: readonly Layer[], env: Environment): LoadedCo
       const key = path.join(".");
       if (typeof leaf !== "string" || only?.test(key) === false) return leaf;
       if (leaf === REDACTED) return undefined;
+      checkReadsNoKey(leaf, key, locate);
       return interpolate(leaf, env, locate(key)) ?? undefined;
     });
 
@@ -50,6 +57,16 @@ export function loadConfig(layers: readonly Layer[], env: Environment): LoadedCo
   if (!needsModel(config.terminal_env.agent.agent)) config.terminal_env.model = null;
   if (config.terminal_env.runtime.env_type === "farm") config.workers = null;
   return { config, warnings: unused.warnings, written, unused: unused.paths, locate };
+}
+
+/** An address or a request's body is logged and stored, with whatever was filled into it. */
+function checkReadsNoKey(text: string, key: string, locate: (key: string) => string): void {
+  const variable = variablesIn(text).find(looksSecret);
+  if (variable === undefined || !/url$|\.model_config_dict\./.test(key)) return;
+  throw invalidConfig(
+    `Cannot use ${locate(key)}: it reads ${variable}, which is named like a key, and its value ` +
+      "would be logged and stored. Move the key to api_key, or rename the variable.",
+  );
 }
 
 /** The keys that were written out, not read from a variable, and so cannot be saved. */

@@ -88,7 +88,7 @@ export class Progress {
     this.#waitReason = reason;
     if (this.#live || !isNews || Date.now() - this.#waitLoggedAtMs < PLAIN_REFRESH_MS) return;
     this.#waitLoggedAtMs = Date.now();
-    this.say(`Rollouts are waiting: ${reason}`);
+    this.say(`In line: ${reason}`);
   }
 
   retrying({ taskName, trajIndex }: Trial, { cause, message }: Failure): void {
@@ -123,7 +123,7 @@ export class Progress {
     return [
       `${done}/${total} done in ${elapsed}: ${passed} passed, ${nulls} with no reward`,
       this.#preparing ?? listCounts(stages),
-      stages.get("waiting") && this.#waitReason ? `waiting: ${this.#waitReason}` : "",
+      stages.get("waiting") && this.#waitReason ? `in line: ${this.#waitReason}` : "",
     ].filter(Boolean);
   }
 
