@@ -54,7 +54,7 @@ test("a runner that is stopped while Redis is away exits", async () => {
   await rig.redis.config("SET", "maxclients", 1);
   await rig.redis.call("CLIENT", "KILL", "TYPE", "normal");
   runner.child.kill("SIGTERM");
-  expect((await runner.done).code).toBe(0);
+  expect((await runner.done).code, runner.output()).toBe(0);
 });
 
 test("leases do not age while no scheduler runs", async () => {

@@ -87,6 +87,10 @@ function startWorker(
   concurrency: number,
   logger: Logger,
 ): Worker {
+  // BullMQ stops listening to its copy of the connection when it closes, and an error that was
+  // already on its way would then end the process.
+  const duplicate = redis.duplicate.bind(redis);
+  redis.duplicate = ((options) => duplicate(options).on("error", () => {})) as Redis["duplicate"];
   const worker = new Worker(ATTEMPT_QUEUE.name, take, {
     prefix: ATTEMPT_QUEUE.prefix,
     connection: redis,
