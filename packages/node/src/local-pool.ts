@@ -18,6 +18,9 @@ const MAX_WAITERS = 10_000;
 /** The holder is this very process, so the limit only catches a lease that was forgotten. */
 const MAX_LIFE_MS = 7 * 24 * 3_600_000;
 
+/** Follows the clock, as the scheduler's do, so that it is above those in a node's journal. */
+let lastFence = 0;
+
 interface Waiter {
   leaseId: string;
   request: z.output<typeof LeaseRequest>;
@@ -32,7 +35,6 @@ export class LocalPool implements Pool {
   readonly #line = new Set<Waiter>();
   readonly #leases = new Map<string, SlotGrant[]>();
   readonly #closed = sharedController();
-  #lastFence = 0;
 
   constructor(node: Node) {
     this.#node = node;
@@ -118,13 +120,12 @@ export class LocalPool implements Pool {
     const { leaseId, request } = waiter;
     const { tenant, resources } = request;
     const taken = new Set([...this.#leases.values()].flat().map(({ slot }) => slot));
-    // From the clock, so that it is above the fences of an earlier pool on this node.
-    this.#lastFence = Math.max(this.#lastFence + 1, Date.now() * 1000);
+    lastFence = Math.max(lastFence + 1, Date.now());
     const common = { leaseId, tenant, resources, nodeId: this.#node.id, nodeUrl: "" };
     const grants: SlotGrant[] = [];
     for (let slot = 0; grants.length < request.slots; slot++) {
       if (taken.has(slot)) continue;
-      grants.push({ ...common, slot, fence: this.#lastFence, maxLifeMs: MAX_LIFE_MS });
+      grants.push({ ...common, slot, fence: lastFence, maxLifeMs: MAX_LIFE_MS });
     }
     this.#line.delete(waiter);
     this.#leases.set(leaseId, grants);

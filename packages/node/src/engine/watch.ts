@@ -35,7 +35,7 @@ export class EngineWatch {
   #sinceSeconds: number;
   /** Why the engine is down or hung; null while it answers. */
   problem: string | null = null;
-  /** When the event stream was last seen broken, by `performance.now()`. */
+  /** When the event stream last broke or a ping last failed, by `performance.now()`. */
   #brokenAtMs = Number.NEGATIVE_INFINITY;
 
   constructor(engine: Engine, scope: { label: string; sinceMs: number }, listener: EngineListener) {
@@ -47,7 +47,7 @@ export class EngineWatch {
     void this.#followHealth();
   }
 
-  /** Whether our connection to the engine broke, which no sandbox can bring about. */
+  /** Whether our connection to the engine broke or hung, which no sandbox can bring about. */
   brokenSince(timeMs: number): boolean {
     return this.#brokenAtMs >= timeMs;
   }
@@ -102,6 +102,7 @@ export class EngineWatch {
       } catch (error) {
         if (signal.aborted) return;
         this.problem = messageOf(error).slice(0, 1000);
+        this.#brokenAtMs = performance.now();
         failingSinceMs ??= performance.now();
         const isDown = error instanceof EngineError && error.unreachable;
         const patienceMs = isDown ? LOST_WHEN_DOWN_MS : LOST_WHEN_HUNG_MS;

@@ -9,6 +9,8 @@ const INSPECT_TIMEOUT_MS = 20_000;
 const DEATH_NOTICE_MS = 500;
 /** How long the events that explain a container's death may trail it. */
 const EVENT_DELAY_MS = 5000;
+/** A failure this soon after the engine was seen down or hung is put down to that. */
+const OUTAGE_SHADOW_MS = 15_000;
 const KILLED_EXIT_CODE = 137;
 
 /**
@@ -72,6 +74,7 @@ export class Container {
 
   /** The error to throw for an operation that failed. `action` completes "Could not". */
   async explain(action: string, error: unknown): Promise<SlotpoolError> {
+    const failedAtMs = performance.now();
     await pause(DEATH_NOTICE_MS, this.signal);
     // The sandbox can hang the engine's calls about it, by a FIFO for /etc/passwd, but not a ping.
     const engineError = await this.check()
@@ -80,6 +83,11 @@ export class Container {
     if (this.signal.aborted) return this.signal.reason;
     if (engineError) return engineError;
     if (error instanceof EngineError && error.unreachable) return error;
+    if (this.watch.brokenSince(failedAtMs - OUTAGE_SHADOW_MS)) {
+      return error instanceof EngineError
+        ? error
+        : new EngineError(this.engine.address, action, error);
+    }
     const detail = error instanceof EngineError ? error.detail : messageOf(error);
     return new SlotpoolError("sandbox_unusable", `Could not ${action} in the sandbox: ${detail}`);
   }

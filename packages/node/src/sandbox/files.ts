@@ -26,7 +26,15 @@ export async function upload(
   if (!(await statPath(engine, name, target, scope.signal).catch(blame))) {
     await makeFolders(engine, name, { folders: [target], mode: 0o755 }, scope.signal).catch(blame);
   }
-  const bytes = await source();
+  const stalledSource = (): SlotpoolError =>
+    new SlotpoolError("store_failed", `The files for ${folder} stopped arriving.`);
+  const opening = source();
+  const bytes = await abortable(opening, scope.abortAfter(STALL_MS, stalledSource).signal).catch(
+    (error: unknown) => {
+      opening.then((late) => late.destroy(), ignore);
+      throw error;
+    },
+  );
   // A source that fails or stalls is the caller's trouble, and must not be put down to the sandbox.
   let sourceError: unknown;
   const fromSource = (error: unknown): unknown => {
@@ -35,13 +43,13 @@ export async function upload(
   };
   bytes.on("error", fromSource);
   async function* watched(): AsyncGenerator<Buffer> {
-    const stalledSource = (): unknown =>
-      fromSource(new SlotpoolError("store_failed", `The files for ${folder} stopped arriving.`));
-    scope.abortAfter(STALL_MS, stalledSource);
+    const waitForSource = (): unknown =>
+      scope.abortAfter(STALL_MS, () => fromSource(stalledSource()));
+    waitForSource();
     for await (const chunk of bytes) {
       scope.abortAfter(STALL_MS, stalled);
       yield chunk;
-      scope.abortAfter(STALL_MS, stalledSource);
+      waitForSource();
     }
     scope.abortAfter(STALL_MS, stalled);
   }
