@@ -39,6 +39,8 @@ export interface ServerOptions {
 
 /** A running daemon. */
 export interface Daemon {
+  /** Takes no new work, and waits for the work in hand until `signal` aborts. `close` follows. */
+  drain?(signal: AbortSignal): Promise<void>;
   close(): Promise<void>;
 }
 
