@@ -70,3 +70,17 @@ test("removes old drafts, but not those that another process may be writing", as
   await openFolderStore(folder);
   expect(await readdir(join(folder, "drafts"))).toEqual(["new"]);
 });
+
+test("lists and removes records and blobs, and leaves no empty folder", async () => {
+  const folder = tempDir();
+  const { blobs, records } = await openFolderStore(folder);
+  await records.create("runs/A/results/0.json", "");
+  const digest = await blobs.put(bytes("a"));
+  const [record] = await Readable.from(records.list("runs/A")).toArray();
+  const [blob] = await Readable.from(blobs.list()).toArray();
+  await records.remove(record.key);
+  expect(await blobs.removeIfUnusedSince(digest, blob.usedAtMs)).toBe(false);
+  expect(await blobs.removeIfUnusedSince(digest, blob.usedAtMs + 1)).toBe(true);
+  const left = await readdir(folder, { recursive: true });
+  expect(left.sort()).toEqual(["blobs", "drafts", "format-version", "records"]);
+});

@@ -1,129 +1,121 @@
-import { createHash } from "node:crypto";
-import { mkdir, open, readFile, stat } from "node:fs/promises";
-import { join, resolve } from "node:path";
-import { pipeline, type Readable, Transform } from "node:stream";
-import { Digest, messageOf, SlotpoolError } from "@slotpool/protocol";
-import { createFile, ifPresent, removeAbandonedDrafts } from "./durable-files.ts";
-import type { Blobs, Records, Store } from "./store.ts";
-
-const FORMAT_VERSION = "1";
-const RECORD_KEY = /^[A-Za-z0-9][\w.-]*(\/[A-Za-z0-9][\w.-]*)*$/;
+import { mkdir, open, readdir, readFile, rm, stat, utimes } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
+import { type Digest, messageOf, SlotpoolError } from "@slotpool/protocol";
+import { checkedDigest, isDigest, noBlob, verified, writeHashed } from "./digests.ts";
+import {
+  createFile,
+  ifPresent,
+  removeAbandonedDrafts,
+  removeEmptyFolders,
+  removeIfOlder,
+  replaceFile,
+} from "./durable-files.ts";
+import {
+  type Blobs,
+  checkedKey,
+  checkedPrefix,
+  checkFormat,
+  FORMAT_VERSION,
+  isRecordKey,
+  type Records,
+  type Store,
+} from "./store.ts";
 
 /** Opens the store in a folder, creating it if need be. Several processes may share it. */
 export async function openFolderStore(folder: string): Promise<Store> {
   const root = resolve(folder);
   await guarded(root, async () => {
     await mkdir(draftsOf(root), { recursive: true });
-    await checkFormat(root);
     await removeAbandonedDrafts(draftsOf(root));
+    const path = join(root, "format-version");
+    // A store on a full disk must open, or nothing could read it or make room.
+    if (!(await ifPresent(stat(path))))
+      await createFile(draftsOf(root), `${FORMAT_VERSION}\n`, path);
+    checkFormat(await readFile(path, "utf8"), path);
   });
   return { blobs: folderBlobs(root), records: folderRecords(root) };
 }
 
 const draftsOf = (root: string): string => join(root, "drafts");
 
-async function checkFormat(root: string): Promise<void> {
-  const path = join(root, "format-version");
-  await createFile(draftsOf(root), `${FORMAT_VERSION}\n`, () => path);
-  const found = (await readFile(path, "utf8")).trim();
-  if (found !== FORMAT_VERSION) {
-    throw new SlotpoolError(
-      "invalid_config",
-      `${path} says format "${found.slice(0, 20)}", and this slotpool reads format ` +
-        `${FORMAT_VERSION}. Upgrade slotpool, or give it another data folder.`,
-    );
-  }
-}
-
+/** A blob's modification time says when it was last used. */
 function folderBlobs(root: string): Blobs {
-  const pathOf = (digest: Digest): string => {
-    if (!Digest.safeParse(digest).success) {
-      throw new SlotpoolError("invalid_request", "A digest is a SHA-256 in lower-case hex.");
-    }
-    return join(root, "blobs", digest.slice(0, 2), digest);
-  };
+  const top = join(root, "blobs");
+  const pathOf = (digest: Digest): string => join(top, checkedDigest(digest).slice(0, 2), digest);
+  const has = async (digest: Digest): Promise<boolean> => !!(await ifPresent(stat(pathOf(digest))));
   return {
-    has: (digest) => guarded(root, async () => !!(await ifPresent(stat(pathOf(digest))))),
+    has: (digest) => guarded(root, () => has(digest)),
     open: (digest, signal) =>
       guarded(root, async () => {
         const file = await ifPresent(open(pathOf(digest), "r"));
-        if (!file) throw new SlotpoolError("not_found", `There is no blob ${digest}.`);
+        if (!file) throw noBlob(digest);
         return verified(file.createReadStream({ signal }), digest, pathOf(digest));
       }),
-    put: (bytes, expected) => putBlob(root, bytes, expected, pathOf),
+    put: (bytes, expected) =>
+      writeHashed(bytes, expected, (hashed, digestOf) =>
+        guarded(root, () => replaceFile(draftsOf(root), hashed, () => pathOf(digestOf()))),
+      ),
+    touch: (digest) =>
+      guarded(root, async () => {
+        await ifPresent(utimes(pathOf(digest), new Date(), new Date()));
+        // If it still has its name, any removal will see the new time.
+        return has(digest);
+      }),
+    async *list() {
+      for await (const { name, modifiedAtMs } of filesIn(root, top, "")) {
+        const digest = name.slice("00/".length);
+        if (isDigest(digest)) yield { digest, usedAtMs: modifiedAtMs };
+      }
+    },
+    removeIfUnusedSince: (digest, sinceMs) =>
+      guarded(root, async () => {
+        const removed = await removeIfOlder(draftsOf(root), pathOf(digest), sinceMs);
+        if (removed) await removeEmptyFolders(dirname(pathOf(digest)), top);
+        return removed;
+      }),
   };
 }
 
-async function putBlob(
-  root: string,
-  bytes: AsyncIterable<Uint8Array>,
-  expected: Digest | undefined,
-  pathOf: (digest: Digest) => string,
-): Promise<Digest> {
-  let digest = "";
-  let sourceError: unknown;
-  const chunks = bytes[Symbol.asyncIterator]();
-  // Reading starts before the first wait, so that a stream's early error has a listener.
-  let next = await chunks.next();
-  async function* hashed(): AsyncIterable<Uint8Array> {
-    const hash = createHash("sha256");
-    try {
-      for (; !next.done; next = await chunks.next()) {
-        hash.update(next.value);
-        yield next.value;
-      }
-    } catch (error) {
-      sourceError = error;
-      throw error;
-    }
-    digest = hash.digest("hex");
-    if (expected !== undefined && digest !== expected) {
-      throw new SlotpoolError(
-        "invalid_request",
-        `The bytes sent as blob ${expected} have the SHA-256 ${digest}. Send them under that one.`,
-      );
-    }
-  }
-  try {
-    await guarded(root, () => createFile(draftsOf(root), hashed(), () => pathOf(digest)));
-  } catch (error) {
-    // The source's failure is the caller's own, not the store's.
-    throw sourceError ?? error;
-  } finally {
-    await chunks.return?.();
-  }
-  return digest;
-}
-
-/** Passes the bytes on, and fails in place of ending if the disk has changed them. */
-function verified(bytes: Readable, digest: Digest, path: string): Readable {
-  const hash = createHash("sha256");
-  const checker = new Transform({
-    transform(chunk: Buffer, _encoding, done): void {
-      hash.update(chunk);
-      done(null, chunk);
-    },
-    flush(done): void {
-      const message = `The blob ${path} is damaged. Remove it, so that it can be stored again.`;
-      done(hash.digest("hex") === digest ? null : new SlotpoolError("store_failed", message));
-    },
-  });
-  return pipeline(bytes, checker, () => {});
-}
+// Keys that differ in case must stay apart on file systems that ignore it.
+const nameOf = (key: string): string => key.replace(/[A-Z]/g, (big) => `+${big.toLowerCase()}`);
+const keyOf = (name: string): string =>
+  name.replace(/\+[a-z]/g, (two) => two.slice(1).toUpperCase());
 
 function folderRecords(root: string): Records {
-  const pathOf = (key: string): string => {
-    if (!RECORD_KEY.test(key)) {
-      throw new SlotpoolError("invalid_request", `"${key}" cannot be the key of a record.`);
-    }
-    // Keys that differ in case must stay apart on file systems that ignore it.
-    const name = key.replace(/[A-Z]/g, (letter) => `+${letter.toLowerCase()}`);
-    return join(root, "records", name);
-  };
+  const top = join(root, "records");
+  const pathOf = (key: string): string => join(top, nameOf(checkedKey(key)));
   return {
-    create: (key, text) => guarded(root, () => createFile(draftsOf(root), text, () => pathOf(key))),
+    create: (key, text) => guarded(root, () => createFile(draftsOf(root), text, pathOf(key))),
     read: (key) => guarded(root, () => ifPresent(readFile(pathOf(key), "utf8"))),
+    async *list(prefix) {
+      const start = nameOf(checkedPrefix(prefix));
+      for await (const { name, modifiedAtMs } of filesIn(root, top, start)) {
+        if (isRecordKey(keyOf(name))) yield { key: keyOf(name), writtenAtMs: modifiedAtMs };
+      }
+    },
+    remove: (key) =>
+      guarded(root, async () => {
+        await rm(pathOf(key), { force: true });
+        await removeEmptyFolders(dirname(pathOf(key)), top);
+      }),
   };
+}
+
+/** The files whose paths from `top` start with `start`. */
+async function* filesIn(
+  root: string,
+  top: string,
+  start: string,
+): AsyncIterable<{ name: string; modifiedAtMs: number }> {
+  const folder = start.slice(0, start.lastIndexOf("/") + 1);
+  const children = await guarded(root, () => ifPresent(readdir(join(top, folder))));
+  for (const child of children ?? []) {
+    const name = folder + child;
+    if (!name.startsWith(start)) continue;
+    const stats = await guarded(root, () => ifPresent(stat(join(top, name))));
+    if (stats?.isDirectory()) yield* filesIn(root, top, `${name}/`);
+    else if (stats) yield { name, modifiedAtMs: Math.round(stats.mtimeMs) };
+  }
 }
 
 async function guarded<T>(root: string, operation: () => Promise<T>): Promise<T> {
