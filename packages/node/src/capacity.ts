@@ -13,6 +13,7 @@ export const Settings = z.object({
   defaultCpus: z.number().min(0.01).default(1),
   defaultMemoryMiB: z.int().min(6).default(2048),
   pidLimit: z.int().min(32).default(4096),
+  labels: z.record(z.string(), z.string()).optional(),
 });
 export type Settings = z.infer<typeof Settings>;
 
@@ -26,14 +27,22 @@ export function defaultLimits(host: Omit<Host, "nowMs">, settings: Settings): Re
 
 export function capacityOf(host: Omit<Host, "nowMs">, settings: Settings): NodeCapacity {
   const { cpus, memoryMiB, architecture } = host;
-  const { cpuOvercommit, memoryOvercommit } = settings;
+  const { cpuOvercommit, memoryOvercommit, labels } = settings;
   const each = defaultLimits(host, settings);
   const fitting = Math.min(
     (cpus * cpuOvercommit) / each.cpus,
     (memoryMiB * memoryOvercommit) / each.memoryMiB,
   );
   const slots = settings.slots ?? Math.min(MAX_SLOTS, Math.max(1, Math.floor(fitting + ROUNDING)));
-  return { slots, cpus, memoryMiB, cpuOvercommit, memoryOvercommit, architecture };
+  return {
+    slots,
+    cpus,
+    memoryMiB,
+    cpuOvercommit,
+    memoryOvercommit,
+    architecture,
+    ...(labels && { labels }),
+  };
 }
 
 /** Which limit these sandboxes, taken together, would go over. */

@@ -19,6 +19,8 @@ export interface NodeOptions {
   defaultCpus?: number;
   defaultMemoryMiB?: number;
   pidLimit?: number;
+  /** What a lease can require of its node. */
+  labels?: Record<string, string>;
   logger?: NodeLogger;
 }
 
