@@ -1,5 +1,4 @@
-import { Readable } from "node:stream";
-import { setTimeout as sleep } from "node:timers/promises";
+import type { Readable } from "node:stream";
 import {
   API_KEY_HEADER,
   type Cause,
@@ -10,10 +9,12 @@ import {
 } from "@slotpool/protocol";
 import { Agent, type Dispatcher, request } from "undici";
 import type { z } from "zod";
+import { Addresses } from "./addresses.ts";
+import { Backoff } from "./backoff.ts";
+import { Upload } from "./upload.ts";
 
 const REPLY_TIMEOUT_MS = 30_000;
-const FIRST_BACKOFF_MS = 100;
-const MAX_BACKOFF_MS = 2000;
+const PROBE_TIMEOUT_MS = 1500;
 const MAX_ERROR_BYTES = 1024 * 1024;
 const MAX_JSON_BYTES = 256 * 1024 * 1024;
 
@@ -23,6 +24,7 @@ const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0, connectTimeout
 export interface Peer {
   /** For messages: "the scheduler", "node n1". */
   name: string;
+  /** Or several, joined by commas, of daemons that can stand in for each other. */
   url: string;
   apiKey: string;
   /** The cause when it does not answer. */
@@ -45,9 +47,11 @@ export interface Call {
   patienceMs?: number;
 }
 
+export { Backoff };
+
 export type ReplyBody = Dispatcher.ResponseData["body"];
 
-/** A failure that trying again may cure. */
+/** A failure that trying again, or at another of the peer's URLs, may cure. */
 class Transient {
   constructor(
     readonly error: SlotpoolError,
@@ -87,40 +91,85 @@ export function unreachable(peer: Peer, error: unknown): SlotpoolError {
   );
 }
 
-/** Paces the tries of one call. The patience counts from the first failure. */
-export class Backoff {
-  #giveUpAtMs: number | undefined;
-  #backoffMs = FIRST_BACKOFF_MS;
-
-  constructor(private readonly patienceMs: number) {}
-
-  /** Waits for the next try, or returns false at once if the patience would run out first. */
-  async wait(signal: AbortSignal | undefined, atLeastMs = 0): Promise<boolean> {
-    this.#giveUpAtMs ??= performance.now() + this.patienceMs;
-    const waitMs = Math.max(atLeastMs, this.#backoffMs * (0.5 + Math.random() / 2));
-    if (performance.now() + waitMs > this.#giveUpAtMs) return false;
-    this.#backoffMs = Math.min(this.#backoffMs * 2, MAX_BACKOFF_MS);
-    await sleep(waitMs, undefined, { signal }).catch(() => signal?.throwIfAborted());
-    return true;
-  }
-
-  /** The peer has answered, so its next failure is a first one. */
-  reset(): void {
-    this.#giveUpAtMs = undefined;
-    this.#backoffMs = FIRST_BACKOFF_MS;
-  }
-}
-
 async function withRetries<T>(
   peer: Peer,
   call: Call,
   read: (body: ReplyBody) => Promise<T>,
 ): Promise<T> {
+  const addresses = Addresses.of(peer.url, peer.name, answersProbe);
   const backoff = new Backoff(call.patienceMs ?? peer.patienceMs);
   for (;;) {
-    const outcome = await tryOnce(peer, call, read);
-    if (!(outcome instanceof Transient)) return outcome;
-    if (!(await backoff.wait(call.signal, outcome.retryAfterMs))) throw outcome.error;
+    const failures: Transient[] = [];
+    for (const url of addresses.round()) {
+      const outcome = addresses.hasChoice
+        ? await tryWatched(addresses, { ...peer, url }, call, read)
+        : await tryOnce({ ...peer, url }, call, read);
+      if (!(outcome instanceof Transient)) return outcome;
+      // The others share its line, and would say the same.
+      if (outcome.error.code === "busy") {
+        failures.splice(0, failures.length, outcome);
+        break;
+      }
+      failures.push(outcome);
+      addresses.failed(url);
+    }
+    const retryAfterMs = Math.min(...failures.map((failure) => failure.retryAfterMs));
+    if (!(await backoff.wait(call.signal, retryAfterMs))) throw errorOf(peer, failures);
+  }
+}
+
+/** One error for a round in which every URL failed. A daemon's own word gives the cause. */
+function errorOf(peer: Peer, failures: Transient[]): SlotpoolError {
+  const errors = failures.map(({ error }) => error);
+  const cause =
+    errors.find(({ code }) => code !== peer.unreachable) ?? (errors[0] as SlotpoolError);
+  if (errors.length === 1) return cause;
+  const message = [...new Set(errors.map((error) => error.message))].join(" ");
+  return new SlotpoolError(cause.code, message, { cause });
+}
+
+/** As `tryOnce`, but gives the try up when its URL falls silent while another one answers. */
+async function tryWatched<T>(
+  addresses: Addresses,
+  peer: Peer,
+  call: Call,
+  read: (body: ReplyBody) => Promise<T>,
+): Promise<T | Transient> {
+  call.signal?.throwIfAborted();
+  const controller = new AbortController();
+  const abort = (): void => controller.abort(call.signal?.reason);
+  const unlink = (): void => call.signal?.removeEventListener("abort", abort);
+  call.signal?.addEventListener("abort", abort);
+  const stopWatching = addresses.watch(peer.url, () => controller.abort(new Error("no answer")));
+  let body: ReplyBody | undefined;
+  try {
+    return await tryOnce(peer, { ...call, signal: controller.signal }, (reply) => {
+      body = reply;
+      return read(reply);
+    });
+  } catch (error) {
+    if (!controller.signal.aborted) throw error;
+    if (!call.signal?.aborted) return new Transient(unreachable(peer, error));
+    // The caller may have run out of time, and its next call would too. A long poll's is no sign.
+    if (!call.query?.waitMs) void addresses.leave(peer.url);
+    throw call.signal.reason;
+  } finally {
+    stopWatching();
+    // A streamed reply outlives the try, and the caller's signal must still end it.
+    if (body && !body.destroyed) body.once("close", unlink);
+    else unlink();
+  }
+}
+
+async function answersProbe(url: string): Promise<boolean> {
+  const signal = AbortSignal.timeout(PROBE_TIMEOUT_MS);
+  try {
+    const sent = request(`${url.replace(/\/+$/, "")}/health`, { dispatcher, signal });
+    const { statusCode, body } = await untilAborted(sent, signal);
+    await body.dump();
+    return statusCode === 200;
+  } catch {
+    return false;
   }
 }
 
@@ -159,41 +208,7 @@ async function tryOnce<T>(
   }
 }
 
-/** A request's bytes. It tells a failure to read them from a failure to send them. */
-class Upload {
-  readonly body: Readable;
-  failure: { error: unknown } | undefined;
-
-  constructor(private readonly source: Readable) {
-    // An error that comes while we connect is thrown by the first read.
-    source.on("error", () => {});
-    this.body = Readable.from(this.#read(), { objectMode: false }).on("error", () => {});
-  }
-
-  async *#read(): AsyncGenerator<Uint8Array> {
-    try {
-      yield* this.source;
-    } catch (error) {
-      // When the connection fails, undici destroys the body, which throws that error in here.
-      if (!this.body.destroyed) this.failure = { error };
-      throw error;
-    }
-  }
-
-  close(): void {
-    this.body.destroy();
-    this.source.destroy();
-  }
-}
-
 function urlOf(peer: Peer, call: Call): URL {
-  if (!/^https?:\/\//i.test(peer.url) || !URL.canParse(peer.url)) {
-    throw new SlotpoolError(
-      "invalid_config",
-      `"${peer.url}" cannot be the address of ${peer.name}. Give a URL such as ` +
-        "http://127.0.0.1:8000.",
-    );
-  }
   const url = new URL(peer.url.replace(/\/+$/, "") + call.path);
   for (const [name, value] of Object.entries(call.query ?? {})) {
     if (value !== undefined) url.searchParams.set(name, String(value));
@@ -256,6 +271,8 @@ async function refusal(peer: Peer, call: Call, reply: Dispatcher.ResponseData): 
   if (statusCode === 429 || statusCode === 503 || (!ours && statusCode >= 502)) {
     return new Transient(error, Number(reply.headers["retry-after"]) * 1000 || 0);
   }
+  // Waiting will not turn another server into ours, but the peer's next URL may be.
+  if (!ours) return new Transient(error, Number.POSITIVE_INFINITY);
   throw error;
 }
 

@@ -1,3 +1,4 @@
+export { splitUrls } from "./addresses.ts";
 export type { Peer } from "./http.ts";
 export { remoteSlot } from "./node/remote-slot.ts";
 export { RemotePool } from "./scheduler/remote-pool.ts";
