@@ -7,6 +7,8 @@ interface Differences {
   usedMemoryMiB?: number;
   starting?: number;
   problem?: string;
+  architecture?: string;
+  labels?: Record<string, string>;
 }
 
 /** A node as the scheduler's plans see it: by default idle, with 4 slots, 4 CPUs and 4 GiB. */
@@ -18,6 +20,8 @@ export function nodeView(nodeId: string, differences: Differences = {}): NodeVie
     usedMemoryMiB = 0,
     starting = 0,
     problem = null,
+    architecture = "amd64",
+    labels,
   } = differences;
   const capacity = {
     slots,
@@ -25,7 +29,8 @@ export function nodeView(nodeId: string, differences: Differences = {}): NodeVie
     memoryMiB: 4096,
     cpuOvercommit,
     memoryOvercommit: 1,
-    architecture: "amd64",
+    architecture,
+    labels,
   };
   return {
     nodeId,

@@ -10,5 +10,4 @@ export const BOUNDS = {
   lanes: 1000,
 } as const;
 
-export const DEFAULT_LEASE_TTL_MS = 20_000;
 export const MAX_LEASE_LIFE_MS = 86_400_000;

@@ -4,16 +4,16 @@ import type { Database } from "./redis/database.ts";
 import type { Events } from "./redis/events.ts";
 import type { Manifests } from "./runs/manifests.ts";
 import type { Results } from "./runs/results.ts";
+import type { Settings } from "./settings.ts";
 
 /** The parts that serve a request. Nothing that they keep in memory outweighs Redis and the store. */
-export interface Core {
+export interface Core extends Settings {
   database: Database;
   events: Events;
   dispatcher: Dispatcher;
   store: Store;
   manifests: Manifests;
   results: Results;
-  leaseTtlMs: number;
 }
 
 export interface Poll {

@@ -4,6 +4,7 @@ import { MAX_LEASE_LIFE_MS } from "./bounds.ts";
 import { Chore } from "./chore.ts";
 import type { Metrics } from "./metrics.ts";
 import { type Grant, planLine } from "./plan/plan-line.ts";
+import { type Quotas, quotaOf } from "./plan/quotas.ts";
 import { PoolReader } from "./pool-reader.ts";
 import type { Database } from "./redis/database.ts";
 
@@ -12,6 +13,7 @@ const GRANTS_PER_ROUND = 64;
 export interface DispatcherOptions {
   database: Database;
   leaseTtlMs: number;
+  quotas: Quotas;
   metrics: Metrics;
   logger: Logger;
   /** Woken when there are jobs to post. */
@@ -41,13 +43,13 @@ export class Dispatcher {
   }
 
   private async round(): Promise<boolean> {
-    const { database, metrics, outbox, failedTickets } = this.options;
+    const { database, metrics, outbox, failedTickets, quotas } = this.options;
     const pool = await this.reader.read(GRANTS_PER_ROUND);
     metrics.observe(pool);
     if (pool.hasOutbox) void outbox.wake();
     if (pool.hasFailedTickets) void failedTickets.wake();
 
-    const { grants, refusals, reasons } = planLine(pool, GRANTS_PER_ROUND);
+    const { grants, refusals, reasons } = planLine({ ...pool, quotas }, GRANTS_PER_ROUND);
     this.reasons = reasons;
     // Sent together on one connection, so Redis runs them in the plan's order.
     const committed = await Promise.all([
@@ -65,15 +67,17 @@ export class Dispatcher {
   }
 
   private async commit({ lane, entryId, rollout, placement }: Grant): Promise<boolean> {
-    const { database, leaseTtlMs, metrics } = this.options;
+    const { database, leaseTtlMs, metrics, quotas } = this.options;
+    const quota = quotaOf(quotas, lane.demand.tenant);
     const isGranted =
       lane.demand.kind === "lease"
-        ? await database.run("grantLease", { leaseId: entryId, demand: lane.id, placement })
+        ? await database.run("grantLease", { leaseId: entryId, demand: lane.id, placement, quota })
         : await database.run("grantAttempt", {
             ticketId: entryId,
             rollout,
             demand: lane.id,
             placement,
+            quota,
             leaseId: `attempt-${randomUUID()}`,
             ttlMs: leaseTtlMs,
             maxLifeMs: MAX_LEASE_LIFE_MS,

@@ -4,16 +4,29 @@ import {
   type LeaseRequest,
   SlotpoolError,
 } from "@slotpool/protocol";
+import type { z } from "zod";
 import { BOUNDS, MAX_LEASE_LIFE_MS } from "./bounds.ts";
 import type { Core, Poll } from "./core.ts";
 import { type Demand, encodeDemand, grantOf } from "./plan/demand.ts";
 import type { ReplyOf } from "./redis/scripts.ts";
 
+/** A lease's own terms, where they are not the pool's. Those of its first asking stand. */
+export interface LeaseLife {
+  /** How long it lives without renewal once it is granted. */
+  ttlMs?: number;
+  maxLifeMs?: number;
+}
+
 /** Joins the line or asks again, and waits a while for the grant. */
 export async function askLease(
-  { database, events, dispatcher, leaseTtlMs }: Core,
+  { database, events, dispatcher, leaseTtlMs, maxWaiting }: Core,
   leaseId: string,
-  { label, ...request }: Required<LeaseRequest>,
+  {
+    label,
+    ttlMs = leaseTtlMs,
+    maxLifeMs = MAX_LEASE_LIFE_MS,
+    ...request
+  }: z.output<typeof LeaseRequest> & LeaseLife,
   { waitMs, signal }: Poll,
 ): Promise<LeaseReply> {
   const demand: Demand = { kind: "lease", ...request };
@@ -21,8 +34,10 @@ export async function askLease(
     leaseId,
     label,
     demand: encodeDemand(demand),
-    ttlMs: leaseTtlMs,
-    maxLifeMs: MAX_LEASE_LIFE_MS,
+    ttlMs,
+    maxLifeMs,
+    waitTtlMs: leaseTtlMs,
+    maxWaiting,
   };
   using changes = events.watch(`lease ${leaseId}`);
   let lease = await database.run("askLease", terms);
@@ -39,15 +54,16 @@ export async function askLease(
   if (lease.state === "waiting") {
     return { state: "waiting", place: lease.place, reason: dispatcher.reasonFor(terms.demand) };
   }
-  if (lease.state !== "granted") throw refusal(leaseId, lease);
-  const { seats, ttlMs, maxLifeMs } = lease;
-  const grants = seats.map((seat) => grantOf(leaseId, demand, seat, maxLifeMs));
-  return { state: "granted", grants, ttlMs };
+  if (lease.state !== "granted") throw refusal(leaseId, lease, maxWaiting);
+  const granted = lease.terms;
+  const grants = lease.seats.map((seat) => grantOf(leaseId, demand, seat, granted));
+  return { state: "granted", grants, ttlMs: granted.ttlMs };
 }
 
 function refusal(
   leaseId: string,
   lease: Exclude<ReplyOf<"askLease">, { state: "waiting" | "granted" }>,
+  maxWaiting: number,
 ): SlotpoolError {
   switch (lease.state) {
     case "ended":
@@ -60,8 +76,8 @@ function refusal(
     case "busy":
       return new SlotpoolError(
         "busy",
-        `The line is full: it holds up to ${BOUNDS.waitingLeases} leases, of ${BOUNDS.lanes} ` +
-          "different demands. Ask again later.",
+        `The line is full: it holds up to ${maxWaiting} leases and rollouts (--max-waiting), ` +
+          `${BOUNDS.waitingLeases} leases, and ${BOUNDS.lanes} different demands. Ask again later.`,
       );
   }
 }

@@ -1,4 +1,10 @@
-import type { NodeReport, NodeReportReply, PoolStatus } from "@slotpool/protocol";
+import {
+  type NodeReport,
+  type NodeReportReply,
+  type PoolStatus,
+  SlotpoolError,
+} from "@slotpool/protocol";
+import type { Core } from "./core.ts";
 import { limitOf } from "./plan/placement.ts";
 import { PoolReader } from "./pool-reader.ts";
 import type { Database } from "./redis/database.ts";
@@ -18,15 +24,38 @@ export async function reportNode(database: Database, report: NodeReport): Promis
   return { endedLeaseIds: [...new Set(endedLeaseIds)], nextReportMs: REPORT_INTERVAL_MS };
 }
 
+const drainedKey = (nodeId: string): string => `drained/${nodeId}.json`;
+
+/** The store has it first, so that a loss of Redis does not put the node back in service. */
+export async function setDrained(
+  { database, store: { records } }: Core,
+  nodeId: string,
+  isDrained: boolean,
+): Promise<void> {
+  const { nodes } = await poolStatus(database);
+  const isKnown =
+    nodes.some((node) => node.nodeId === nodeId) || (await records.read(drainedKey(nodeId)));
+  if (!isKnown) {
+    throw new SlotpoolError(
+      "not_found",
+      `There is no node ${nodeId}. \`slotpool nodes\` lists them.`,
+    );
+  }
+  if (isDrained) await records.create(drainedKey(nodeId), JSON.stringify({ version: 1 }));
+  else await records.remove(drainedKey(nodeId));
+  await database.run("drainNode", { nodeId, isDrained });
+}
+
 export async function poolStatus(database: Database): Promise<PoolStatus> {
   const pool = await new PoolReader(database).read(0);
-  const nodes = pool.nodes.map(({ nodeId, url, capacity, used, problem }) => ({
+  const nodes = pool.nodes.map(({ nodeId, url, capacity, used, illness, isDrained }) => ({
     nodeId,
     url,
     capacity,
     freeSlots: Math.max(capacity.slots - used.slots, 0),
-    healthy: problem === null,
-    problem,
+    healthy: illness === null,
+    problem: illness,
+    drained: isDrained,
   }));
   return {
     nodes: nodes.sort((a, b) => a.nodeId.localeCompare(b.nodeId)),

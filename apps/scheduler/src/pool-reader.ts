@@ -6,9 +6,17 @@ import type { Line } from "./plan/plan-line.ts";
 import type { Database } from "./redis/database.ts";
 import type { NodeRecord, ReplyOf } from "./redis/scripts.ts";
 
-type Node = NodeView & { url: string; seenAtMs: number };
+type Node = NodeView & {
+  url: string;
+  seenAtMs: number;
+  isDrained: boolean;
+  /** Its `problem`, leaving aside that it is drained. */
+  illness: string | null;
+};
 
-export type Snapshot = Omit<Line, "nodes"> &
+const DRAINED = "It is drained.";
+
+export type Snapshot = Omit<Line, "nodes" | "quotas"> &
   Pick<ReplyOf<"readPool">, "runners" | "waiting" | "hasOutbox" | "hasFailedTickets"> & {
     nodes: Node[];
   };
@@ -45,18 +53,31 @@ export class PoolReader {
 }
 
 function nodeOf(record: NodeRecord): Node {
-  const { nodeId, url, seenAtMs, starting, problem = null } = record;
+  const { nodeId, url, seenAtMs, starting, isDrained, problem: illness = null } = record;
+  const problem = illness ?? (isDrained ? DRAINED : null);
   const capacity = NodeCapacity.parse(JSON.parse(record.capacity));
   const used = {
     slots: record.usedSlots,
     milliCpus: record.usedMilliCpus,
     memoryMiB: record.usedMemoryMiB,
   };
-  return { nodeId, url, seenAtMs, starting, problem, capacity, limit: limitOf(capacity), used };
+  return {
+    nodeId,
+    url,
+    seenAtMs,
+    starting,
+    isDrained,
+    illness,
+    problem,
+    capacity,
+    limit: limitOf(capacity),
+    used,
+  };
 }
 
 function withSilence(node: Node, clockMs: number): Node {
   const silentMs = clockMs - node.seenAtMs;
   if (silentMs <= BOUNDS.silentMs) return node;
-  return { ...node, problem: `It has sent no report for ${Math.round(silentMs / 1000)} s.` };
+  const illness = `It has sent no report for ${Math.round(silentMs / 1000)} s.`;
+  return { ...node, illness, problem: illness };
 }

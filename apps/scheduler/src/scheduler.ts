@@ -5,9 +5,9 @@ import {
   type ListenAddress,
   type Logger,
   listen,
+  type Server,
 } from "@slotpool/service";
-import { connectRedis, openFolderStore } from "@slotpool/store";
-import { DEFAULT_LEASE_TTL_MS } from "./bounds.ts";
+import { connectRedis, openStore } from "@slotpool/store";
 import { Chore } from "./chore.ts";
 import { TICK_MS, tick } from "./clock.ts";
 import type { Core } from "./core.ts";
@@ -22,23 +22,28 @@ import { runRoutes } from "./routes/runs.ts";
 import { Manifests } from "./runs/manifests.ts";
 import { Outbox } from "./runs/outbox.ts";
 import { Results } from "./runs/results.ts";
+import { type PoolOptions, settingsOf } from "./settings.ts";
 
-export interface SchedulerOptions {
+export interface SchedulerOptions extends PoolOptions {
   listen: ListenAddress;
   /** `redis://…`, `rediss://…` or the absolute path of a unix socket. */
   redisUrl: string;
-  /** Holds the store. Every scheduler of a pool needs the same one. */
+  /** Holds the store, unless `storeUrl` names another. */
   dataDir: string;
+  /** A folder, or `s3://bucket/prefix`. Every scheduler of a pool needs the same store. */
+  storeUrl?: string;
   apiKey: string;
   logger: Logger;
-  /** How long a lease lives without renewal. */
-  leaseTtlMs?: number;
 }
 
 /** Steps that undo a start, to be run last first. */
 type Undo = (() => unknown)[];
 
-export async function startScheduler(options: SchedulerOptions): Promise<Daemon & { url: string }> {
+/** `extend` adds routes before the server listens. What it returns is closed with the scheduler. */
+export async function startScheduler(
+  options: SchedulerOptions,
+  extend?: (app: Server, core: Core) => Promise<Daemon>,
+): Promise<Daemon & { url: string }> {
   const undo: Undo = [];
   const close = async (): Promise<void> => {
     for (let step = undo.pop(); step; step = undo.pop()) await step();
@@ -55,6 +60,8 @@ export async function startScheduler(options: SchedulerOptions): Promise<Daemon 
     runRoutes(app, core);
     runnerRoutes(app, core);
     blobRoutes(app, core.store.blobs);
+    const extension = await extend?.(app, core);
+    undo.push(() => extension?.close());
     undo.push(() => app.close());
     return { url: await listen(app, options.listen), close };
   } catch (error) {
@@ -64,12 +71,14 @@ export async function startScheduler(options: SchedulerOptions): Promise<Daemon 
 }
 
 async function startCore(options: SchedulerOptions, metrics: Metrics, undo: Undo): Promise<Core> {
-  const { redisUrl, logger, leaseTtlMs = DEFAULT_LEASE_TTL_MS } = options;
+  const { redisUrl, logger } = options;
+  const settings = settingsOf(options);
   const database = await Database.connect(redisUrl);
   undo.push(() => database.redis.disconnect());
   await database.checkEvictionPolicy();
   await tick(database);
-  const store = await openFolderStore(join(options.dataDir, "store"));
+  const store = await openStore(options.storeUrl ?? join(options.dataDir, "store"));
+  undo.push(() => store.close());
 
   const subscriber = await connectRedis(redisUrl, { maxRetriesPerRequest: null });
   undo.push(() => subscriber.disconnect());
@@ -89,7 +98,7 @@ async function startCore(options: SchedulerOptions, metrics: Metrics, undo: Undo
   );
   const dispatcher = new Dispatcher({
     database,
-    leaseTtlMs,
+    ...settings,
     metrics,
     logger,
     outbox,
@@ -111,5 +120,5 @@ async function startCore(options: SchedulerOptions, metrics: Metrics, undo: Undo
       [clock, dispatcher.chore, outbox, failedTickets].map((chore) => chore.stop()),
     );
   });
-  return { database, events, dispatcher, store, manifests, results, leaseTtlMs };
+  return { database, events, dispatcher, store, manifests, results, ...settings };
 }

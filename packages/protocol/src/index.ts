@@ -8,5 +8,5 @@ export * from "./rollout-config.ts";
 export * from "./rollout-result.ts";
 export * from "./run.ts";
 export * from "./sandbox.ts";
-export * from "./task.ts";
 export * from "./scheduler-api.ts";
+export * from "./task.ts";

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { SlotGrant } from "./pool.ts";
+import { Labels, SlotGrant } from "./pool.ts";
 import { Id } from "./sandbox.ts";
 
 /**
@@ -14,6 +14,7 @@ export const NodeCapacity = z.object({
   memoryOvercommit: z.number().positive(),
   /** As Docker names it: `amd64`, `arm64`. */
   architecture: z.string(),
+  labels: Labels.optional(),
 });
 export type NodeCapacity = z.infer<typeof NodeCapacity>;
 

@@ -13,11 +13,41 @@ export const DEFAULT_TENANT = "default";
 /** Higher goes first. */
 export const Priority = z.int().min(-100).max(100);
 
+/** What an operator says of a node, such as `{ zone: "a" }`. */
+export const Labels = z
+  .record(z.string().regex(/^[A-Za-z0-9][\w./-]{0,79}$/), z.string().max(200))
+  .refine((labels) => Object.keys(labels).length <= 32, "must be at most 32 labels");
+
+/** Which nodes will do. A node must meet all that is given. */
+export const Requirements = z.object({
+  /** As Docker names it: `amd64`, `arm64`. */
+  architecture: z.string().min(1).max(80).optional(),
+  labels: Labels.optional(),
+  nodeId: Id.optional(),
+});
+export type Requirements = z.infer<typeof Requirements>;
+
+const DOCKER_ARCHITECTURES = new Map([
+  ["x86_64", "amd64"],
+  ["x86-64", "amd64"],
+  ["aarch64", "arm64"],
+  ["i386", "386"],
+]);
+
+/** Adds the architecture that an image's platform implies, unless one is given, as for emulation. */
+export function requirementsFor(image: ImageSpec, given: Requirements = {}): Requirements {
+  const parts = image.platform?.toLowerCase().split("/") ?? [];
+  const implied = parts.find((part) => part !== "linux")?.slice(0, 80);
+  if (!implied || given.architecture) return given;
+  return { ...given, architecture: DOCKER_ARCHITECTURES.get(implied) ?? implied };
+}
+
 export const LeaseRequest = z.object({
   /** Granted all together or not at all. */
   slots: z.int().min(1).max(1024).default(1),
   /** For each slot. */
   resources: Resources.default({}),
+  requires: Requirements.optional(),
   tenant: Id.default(DEFAULT_TENANT),
   priority: Priority.default(0),
   /** Says what the lease is for, in listings. */
@@ -37,6 +67,9 @@ export const SlotGrant = z.object({
   resources: Resources,
   /** The node ends the lease this long after first seeing it, even if nobody says so. */
   maxLifeMs: z.int().positive(),
+  /** With `grantedAtMs`, lets a scheduler that has forgotten the lease take it back on its terms. */
+  ttlMs: z.int().positive().optional(),
+  grantedAtMs: z.int().optional(),
 });
 export type SlotGrant = z.infer<typeof SlotGrant>;
 

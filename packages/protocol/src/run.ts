@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { Digest } from "./blobs.ts";
-import { DEFAULT_TENANT, Priority } from "./pool.ts";
+import { DEFAULT_TENANT, Priority, Requirements } from "./pool.ts";
 import { RolloutConfig, RolloutSecrets } from "./rollout-config.ts";
 import { Failure, RolloutResult } from "./rollout-result.ts";
 import { Id } from "./sandbox.ts";
@@ -13,13 +13,25 @@ export const RunRequest = z.object({
   name: z.string().max(300).default(""),
   tenant: Id.default(DEFAULT_TENANT),
   priority: Priority.default(0),
+  /** For every rollout. A task's image platform implies its architecture. */
+  requires: Requirements.optional(),
   config: RolloutConfig,
   secrets: RolloutSecrets.prefault({}),
   groups: z.array(z.object({ task: Task, rollouts: z.int().min(1).max(100_000) })).min(1),
+  /** The submitter's own notes, kept in the manifest. At most 8 MiB of JSON. */
+  metadata: z.record(z.string(), z.unknown()).optional(),
   /** Cancel the run once nobody has followed it for this long. By default it goes on. */
   abandonAfterMs: z.int().positive().optional(),
 });
 export type RunRequest = z.input<typeof RunRequest>;
+
+/** The reply to `GET /v1/runs/:runId/manifest`: what a run was asked to do. */
+export const RunManifest = z.object({
+  metadata: RunRequest.shape.metadata,
+  config: RolloutConfig,
+  groups: z.array(z.object({ taskName: z.string(), rollouts: z.int() })),
+});
+export type RunManifest = z.infer<typeof RunManifest>;
 
 export const RunStatus = z.object({
   id: Id,
@@ -54,11 +66,16 @@ export const RecordedResult = z.object({
 });
 export type RecordedResult = z.infer<typeof RecordedResult>;
 
-/** The reply to `GET /v1/runs/:runId/results?cursor=N&waitMs=N`, in the order of recording. */
+/** The reply to `GET /v1/runs/:runId/results?cursor=N&epoch=E&waitMs=N`. */
 export const ResultsPage = z.object({
   results: z.array(RecordedResult),
   /** Where the next page starts. */
   cursor: z.int().min(0),
+  /**
+   * Names the order that `cursor` counts in, which a loss of Redis changes. Send it back with the
+   * cursor: if it is out of date, the reply starts again from the first result.
+   */
+  epoch: z.string(),
   status: RunStatus,
 });
 export type ResultsPage = z.infer<typeof ResultsPage>;

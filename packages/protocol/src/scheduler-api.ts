@@ -2,7 +2,7 @@ import { z } from "zod";
 import { Digest } from "./blobs.ts";
 import { WireError } from "./errors.ts";
 import { NodeCapacity } from "./node-report.ts";
-import { SlotGrant, Waiting } from "./pool.ts";
+import { Priority, SlotGrant, Waiting } from "./pool.ts";
 import { RolloutConfig, RolloutSecrets } from "./rollout-config.ts";
 import { RolloutResult } from "./rollout-result.ts";
 import { RunStatus } from "./run.ts";
@@ -17,9 +17,11 @@ export const PoolStatus = z.object({
       url: z.string(),
       capacity: NodeCapacity,
       freeSlots: z.int(),
-      /** Whether it gets work. If not, `problem` says why. */
+      /** If not, `problem` says why, and it gets no work. */
       healthy: z.boolean(),
       problem: z.string().nullable(),
+      /** An operator has taken it out of service: it keeps its leases, and gets no more. */
+      drained: z.boolean(),
     }),
   ),
   runners: z.array(z.object({ runnerId: Id, capacity: z.int(), busy: z.int() })),
@@ -27,6 +29,27 @@ export const PoolStatus = z.object({
   waiting: z.int(),
 });
 export type PoolStatus = z.infer<typeof PoolStatus>;
+
+/** The reply to `GET /v1/line`: the front of the line, in the order in which it would be served. */
+export const LineStatus = z.object({
+  entries: z.array(
+    Waiting.extend({
+      kind: z.enum(["lease", "run"]),
+      /** Of the lease or the run. A run has an entry for each thing that its rollouts need. */
+      id: Id,
+      /** The lease's label, or the run's name. */
+      label: z.string(),
+      tenant: Id,
+      priority: Priority,
+      /** Of the lease; for a run, one for each rollout that waits. */
+      slots: z.int(),
+      waitedMs: z.number(),
+    }),
+  ),
+  /** Leases and rollouts in the whole line. */
+  waiting: z.int(),
+});
+export type LineStatus = z.infer<typeof LineStatus>;
 
 /** The reply to `PUT /v1/leases/:leaseId?waitMs=N`. Each such call also renews the lease. */
 export const LeaseReply = z.discriminatedUnion("state", [

@@ -1,4 +1,4 @@
-import { Id, Priority, Resources, type SlotGrant } from "@slotpool/protocol";
+import { Id, Priority, Requirements, Resources, type SlotGrant } from "@slotpool/protocol";
 import { z } from "zod";
 
 /** All that decides when and where an entry of the line runs. */
@@ -9,13 +9,27 @@ const Demand = z.object({
   priority: Priority,
   slots: z.int(),
   resources: Resources,
+  requires: Requirements.optional(),
 });
 export type Demand = z.infer<typeof Demand>;
 
 /** Equal demands give equal text, which names their lane. */
-export function encodeDemand({ kind, tenant, priority, slots, resources }: Demand): string {
-  const { cpus, memoryMiB } = resources;
-  return JSON.stringify({ kind, tenant, priority, slots, resources: { cpus, memoryMiB } });
+export function encodeDemand(demand: Demand): string {
+  const { kind, tenant, priority, slots } = demand;
+  const { cpus, memoryMiB } = demand.resources;
+  const { architecture, nodeId, labels = {} } = demand.requires ?? {};
+  const pairs = Object.entries(labels).sort(([a], [b]) => (a < b ? -1 : 1));
+  const sorted = pairs.length > 0 ? Object.fromEntries(pairs) : undefined;
+  const requires =
+    architecture || nodeId || sorted ? { architecture, nodeId, labels: sorted } : undefined;
+  return JSON.stringify({
+    kind,
+    tenant,
+    priority,
+    slots,
+    resources: { cpus, memoryMiB },
+    requires,
+  });
 }
 
 export function decodeDemand(text: string): Demand {
@@ -25,6 +39,9 @@ export function decodeDemand(text: string): Demand {
 export const Seat = z.object({ nodeId: Id, nodeUrl: z.string(), slot: z.int(), fence: z.int() });
 export type Seat = z.infer<typeof Seat>;
 
-export function grantOf(leaseId: string, demand: Demand, seat: Seat, maxLifeMs: number): SlotGrant {
-  return { leaseId, tenant: demand.tenant, resources: demand.resources, maxLifeMs, ...seat };
+export const Terms = z.object({ ttlMs: z.int(), maxLifeMs: z.int(), grantedAtMs: z.int() });
+export type Terms = z.infer<typeof Terms>;
+
+export function grantOf(leaseId: string, demand: Demand, seat: Seat, terms: Terms): SlotGrant {
+  return { leaseId, tenant: demand.tenant, resources: demand.resources, ...terms, ...seat };
 }

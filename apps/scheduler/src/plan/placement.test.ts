@@ -1,3 +1,4 @@
+import { requirementsFor } from "@slotpool/protocol";
 import { expect, test } from "vitest";
 import { nodeView as node } from "../../../../test/support/node-view.ts";
 import { type Need, type NodeView, neverFits, place, reserve, whyWait } from "./placement.ts";
@@ -68,4 +69,46 @@ test.each<[NodeView[], Need, string]>([
   ],
 ])("says why it waits (%#)", (nodes, wanted, reason) => {
   expect(whyWait(nodes, wanted)).toBe(reason);
+});
+
+const mixed = [
+  node("a"),
+  node("b", { used: 1, architecture: "arm64", labels: { zone: "x" } }),
+  node("c", { used: 2, labels: { zone: "x", disk: "ssd" } }),
+];
+
+test.each<[Need["requires"], number, string]>([
+  [{}, 1, "a:1"],
+  [{ architecture: "arm64" }, 1, "b:1"],
+  [{ labels: { zone: "x" } }, 4, "b:3 c:1"],
+  [{ labels: { zone: "x", disk: "ssd" } }, 1, "c:1"],
+  [{ architecture: "amd64", labels: { zone: "x" } }, 1, "c:1"],
+  [{ nodeId: "c" }, 2, "c:2"],
+  [{ nodeId: "c" }, 3, "Waiting for 3 slots: 2 of 4 are free. Only nodes with the id c count."],
+  [
+    { nodeId: "c" },
+    5,
+    "A lease of 5 slots can never fit: the pool has 4 in all. Only nodes with the id c count.",
+  ],
+  [
+    { architecture: "arm64", labels: { disk: "ssd" } },
+    1,
+    "The request can never fit: no node has the architecture arm64 and the label disk=ssd.",
+  ],
+])("requiring %j for %i slots gives %s", (requires, slots, expected) => {
+  const wanted = { ...need(slots), requires };
+  const placed = place(mixed, wanted)?.map(({ nodeId, slots }) => `${nodeId}:${slots}`);
+  expect(placed?.join(" ") ?? neverFits(mixed, wanted) ?? whyWait(mixed, wanted)).toBe(expected);
+});
+
+test.each([
+  [undefined, undefined, undefined],
+  ["linux", undefined, undefined],
+  ["linux/amd64", undefined, "amd64"],
+  ["linux/arm64/v8", undefined, "arm64"],
+  ["linux/x86_64", undefined, "amd64"],
+  ["linux/amd64", "arm64", "arm64"],
+])("the platform %s, with %s required, needs %s", (platform, architecture, expected) => {
+  const image = { kind: "pull", reference: "r", platform } as const;
+  expect(requirementsFor(image, { architecture }).architecture).toBe(expected);
 });

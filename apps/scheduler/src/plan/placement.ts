@@ -1,4 +1,5 @@
-import type { NodeCapacity, Resources } from "@slotpool/protocol";
+import type { NodeCapacity, Requirements, Resources } from "@slotpool/protocol";
+import { describeRequirements, meeting } from "./requirements.ts";
 
 /** In whole numbers, so that what is taken and given back adds up exactly. */
 export interface Amounts {
@@ -22,6 +23,7 @@ export interface Need {
   slots: number;
   /** For each slot. */
   resources: Resources;
+  requires?: Requirements;
 }
 
 /** How many of a need's slots go to each node. */
@@ -42,7 +44,9 @@ export function limitOf(capacity: NodeCapacity): Amounts {
 
 /** Where a need can run now, or undefined. The least loaded node takes all that it can, and so on. */
 export function place(nodes: readonly NodeView[], need: Need): Placement | undefined {
-  const placement = fill(nodes, need.slots, (node) => roomNow(node, need.resources));
+  const placement = fill(meeting(nodes, need.requires), need.slots, (node) =>
+    roomNow(node, need.resources),
+  );
   return slotsIn(placement) === need.slots ? placement : undefined;
 }
 
@@ -51,9 +55,10 @@ export function place(nodes: readonly NodeView[], need: Need): Placement | undef
  * nodes nearest to empty. Undefined if the nodes that are well could not hold it even when empty.
  */
 export function reserve(
-  nodes: readonly NodeView[],
-  { slots, resources }: Need,
+  all: readonly NodeView[],
+  { slots, resources, requires }: Need,
 ): Placement | undefined {
+  const nodes = meeting(all, requires);
   const now = fill(nodes, slots, (node) => roomNow(node, resources));
   const later = fill(nodes, slots - slotsIn(now), (node) =>
     node.problem === null ? roomOn(node, NOTHING, resources) - roomNow(node, resources) : 0,
@@ -83,12 +88,17 @@ export function occupy(
 }
 
 /** The limit that keeps a need from ever running, even with every node well and empty. */
-export function neverFits(
-  nodes: readonly NodeView[],
-  { slots, resources }: Need,
-): string | undefined {
+export function neverFits(all: readonly NodeView[], need: Need): string | undefined {
+  if (all.length === 0) return undefined;
+  const nodes = meeting(all, need.requires);
+  if (nodes.length === 0) return `The request can never fit: no node has ${wanted(need)}.`;
+  const limit = limitAgainst(nodes, need);
+  return limit && limit + scopeNote(need);
+}
+
+function limitAgainst(nodes: readonly NodeView[], { slots, resources }: Need): string | undefined {
   const most = sum(nodes, (node) => roomOn(node, NOTHING, resources));
-  if (nodes.length === 0 || most >= slots) return undefined;
+  if (most >= slots) return undefined;
   const cpus = Math.max(...nodes.map((node) => largestSandbox(node).milliCpus)) / 1000;
   if ((resources.cpus ?? 0) > cpus) {
     return `A slot with ${resources.cpus} CPUs can never fit: the most that a node gives is ${cpus}.`;
@@ -104,8 +114,18 @@ export function neverFits(
 }
 
 /** Why `place` finds no room for a need that could fit. */
-export function whyWait(nodes: readonly NodeView[], need: Need): string {
-  if (nodes.length === 0) return "No node has registered with the scheduler yet.";
+export function whyWait(all: readonly NodeView[], need: Need): string {
+  if (all.length === 0) return "No node has registered with the scheduler yet.";
+  const nodes = meeting(all, need.requires);
+  if (nodes.length === 0) return `No node with ${wanted(need)} has reported yet.`;
+  return shortage(nodes, need) + scopeNote(need);
+}
+
+const wanted = (need: Need): string => describeRequirements(need.requires ?? {});
+
+const scopeNote = (need: Need): string => wanted(need) && ` Only nodes with ${wanted(need)} count.`;
+
+function shortage(nodes: readonly NodeView[], need: Need): string {
   const well = nodes.filter((node) => node.problem === null);
   const unwell = nodes.find((node) => node.problem !== null);
   const note = unwell ? ` Node ${unwell.nodeId} gets no work: ${unwell.problem}` : "";
@@ -168,14 +188,14 @@ function fill(
   const open = new Set(nodes.filter((node) => roomOf(node) > 0));
   const placement: Placement = [];
   // Most needs fit on one node, so picking the best each time beats sorting them all.
-  for (let wanted = slots; wanted > 0; ) {
+  for (let left = slots; left > 0; ) {
     let best: NodeView | undefined;
     for (const node of open) if (!best || loadOf(node) < loadOf(best)) best = node;
     if (!best) break;
     open.delete(best);
-    const taken = Math.min(roomOf(best), wanted);
+    const taken = Math.min(roomOf(best), left);
     placement.push({ nodeId: best.nodeId, slots: taken });
-    wanted -= taken;
+    left -= taken;
   }
   return placement;
 }

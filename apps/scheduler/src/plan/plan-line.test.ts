@@ -21,6 +21,7 @@ function plan(lanes: Lane[], changes: Partial<Line> = {}, maxGrants = 64): Plan 
     nowUs: 10,
     nodes: [node("n")],
     tenantSlots: new Map(),
+    quotas: new Map(),
     hasRunners: true,
     runnerRoom: 9,
   };
@@ -90,6 +91,34 @@ test.each<[string, Lane[], Partial<Line>, string]>([
     "small ones past a group that waits for an unwell node",
     [lane("g1", { slots: 6 }), lane("a2")],
     { nodes: [node("n"), node("m", { problem: "Down." })], nowUs: LATER_US },
+    "a2",
+  ],
+  [
+    "each tenant up to its quota",
+    [lane("a1 a2 a3"), lane("b4 b5 b6", { tenant: "u" })],
+    {
+      quotas: new Map([
+        ["u", 2],
+        ["*", 1],
+      ]),
+    },
+    "a1 b4 b5",
+  ],
+  [
+    "others past a group whose tenant is at its quota, however long it has waited",
+    [lane("g1", { slots: 4, priority: 1 }), lane("a2", { tenant: "u" })],
+    {
+      nodes: oneTaken,
+      nowUs: LATER_US,
+      quotas: new Map([["t", 4]]),
+      tenantSlots: new Map([["t", 1]]),
+    },
+    "a2",
+  ],
+  [
+    "others on the nodes that a waiting group cannot use",
+    [lane("g1", { slots: 4, requires: { nodeId: "n" } }), lane("a2")],
+    { nodes: [...oneTaken, node("m", { used: 3 })], nowUs: LATER_US },
     "a2",
   ],
 ])("serves %s", (_name, lanes, changes, expected) => {

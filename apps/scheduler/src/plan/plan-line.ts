@@ -8,6 +8,7 @@ import {
   reserve,
   whyWait,
 } from "./placement.ts";
+import { atQuota, beyondQuota, type Quotas } from "./quotas.ts";
 
 /** Smaller requests may overtake one that does not fit until it has waited this long. */
 export const OVERTAKING_MS = 10_000;
@@ -21,10 +22,10 @@ export interface Entry {
 }
 
 /** The oldest entries that have one demand. */
-export interface Lane {
+export interface Lane<E extends Entry = Entry> {
   id: string;
   demand: Demand;
-  entries: readonly Entry[];
+  entries: readonly E[];
 }
 
 export interface Line {
@@ -32,6 +33,7 @@ export interface Line {
   nodes: readonly NodeView[];
   lanes: readonly Lane[];
   tenantSlots: ReadonlyMap<string, number>;
+  quotas: Quotas;
   hasRunners: boolean;
   runnerRoom: number;
 }
@@ -52,10 +54,10 @@ export interface Plan {
 }
 
 /** The next unit of a lane to be served. */
-interface Front {
-  lane: Lane;
+interface Front<E extends Entry = Entry> {
+  lane: Lane<E>;
   position: number;
-  entry: Entry;
+  entry: E;
   rollout: number;
 }
 
@@ -79,10 +81,11 @@ export function planLine(line: Line, maxGrants: number): Plan {
     fronts.delete(front);
     const { lane, entry, rollout } = front;
     const { demand } = lane;
+    const overQuota = atQuota(line.quotas, demand, held.get(demand.tenant) ?? 0);
     const lacksRunner = demand.kind === "rollout" && runnerRoom < 1;
     const placement = place(nodes, demand);
 
-    if (placement && !lacksRunner) {
+    if (placement && !lacksRunner && !overQuota) {
       plan.grants.push({ lane, entryId: entry.id, rollout, placement });
       nodes = occupy(nodes, placement, demand.resources);
       beforeReserving &&= occupy(beforeReserving, placement, demand.resources);
@@ -93,9 +96,12 @@ export function planLine(line: Line, maxGrants: number): Plan {
       continue;
     }
 
-    const message = placement ? undefined : neverFits(nodes, demand);
+    const message =
+      beyondQuota(line.quotas, demand) ?? (placement ? undefined : neverFits(nodes, demand));
     if (message) {
       plan.refusals.push({ lane, message });
+    } else if (overQuota) {
+      plan.reasons.set(lane.id, overQuota);
     } else if (lacksRunner && (placement || !line.hasRunners)) {
       plan.reasons.set(lane.id, line.hasRunners ? RUNNERS_BUSY : NO_RUNNER);
     } else if (beforeReserving) {
@@ -111,11 +117,32 @@ export function planLine(line: Line, maxGrants: number): Plan {
   return plan;
 }
 
+/** The entries in the order in which they would be served if no slot were given back. */
+export function* inOrder<E extends Entry>({
+  lanes,
+  tenantSlots,
+}: {
+  lanes: readonly Lane<E>[];
+  tenantSlots: Line["tenantSlots"];
+}): Iterable<{ lane: Lane; entry: E }> {
+  const held = new Map(tenantSlots);
+  const fronts = new Set(lanes.flatMap((lane) => frontAt(lane, 0) ?? []));
+  for (let front = first(fronts, held); front; front = first(fronts, held)) {
+    const { lane, entry, position } = front;
+    yield { lane, entry };
+    const { tenant, slots } = lane.demand;
+    held.set(tenant, (held.get(tenant) ?? 0) + slots * (entry.stop - entry.next));
+    fronts.delete(front);
+    const next = frontAt(lane, position + 1);
+    if (next) fronts.add(next);
+  }
+}
+
 const NO_RUNNER = "No runner is reporting to the scheduler. Start one with `slotpool runner`.";
 const RUNNERS_BUSY = "Every runner is busy. Add runners, or raise their concurrency.";
 const ROOM_KEPT = "The free room is kept for a larger request that is ahead in the line.";
 
-function frontAt(lane: Lane, position: number): Front | undefined {
+function frontAt<E extends Entry>(lane: Lane<E>, position: number): Front<E> | undefined {
   const entry = lane.entries[position];
   return entry && { lane, position, entry, rollout: entry.next };
 }
@@ -126,14 +153,17 @@ function after(front: Front): Front | undefined {
     : frontAt(front.lane, front.position + 1);
 }
 
-function first(fronts: Iterable<Front>, held: ReadonlyMap<string, number>): Front | undefined {
+function first<F extends Front>(
+  fronts: Iterable<F>,
+  held: ReadonlyMap<string, number>,
+): F | undefined {
   const heldBy = (front: Front): number => held.get(front.lane.demand.tenant) ?? 0;
   const compare = (a: Front, b: Front): number =>
     b.lane.demand.priority - a.lane.demand.priority ||
     heldBy(a) - heldBy(b) ||
     a.entry.arrivedUs - b.entry.arrivedUs ||
     (a.entry.id < b.entry.id ? -1 : 1);
-  let best: Front | undefined;
+  let best: F | undefined;
   for (const front of fronts) if (!best || compare(front, best) < 0) best = front;
   return best;
 }

@@ -2,11 +2,14 @@ import { messageOf, SlotpoolError } from "@slotpool/protocol";
 import { connectRedis, describeRedis, POOL_KEY } from "@slotpool/store";
 import type { Redis } from "ioredis";
 import { BOUNDS } from "../bounds.ts";
-import { type ArgsOf, type ReplyOf, SCRIPTS, type ScriptName } from "./scripts.ts";
+import { type ArgsOf, type ReplyOf, SCRIPTS, type Script, type ScriptName } from "./scripts.ts";
 
 const COMMAND_TIMEOUT_MS = 5000;
 
-type ScriptCommands = Record<ScriptName, (poolKey: string, args: string) => Promise<string>>;
+type ScriptCommands = Record<
+  string,
+  ((poolKey: string, args: string) => Promise<string>) | undefined
+>;
 
 /** The pool's state in Redis, reached through its Lua scripts alone. */
 export class Database {
@@ -14,11 +17,7 @@ export class Database {
     readonly redis: Redis,
     /** Fit for messages: it holds no password. */
     readonly address: string,
-  ) {
-    for (const [name, { source }] of Object.entries(SCRIPTS)) {
-      redis.defineCommand(name, { numberOfKeys: 1, lua: source });
-    }
-  }
+  ) {}
 
   static async connect(url: string): Promise<Database> {
     // A command fails at once in an outage, and is never sent later behind its caller's back.
@@ -31,14 +30,23 @@ export class Database {
     return new Database(redis, describeRedis(url));
   }
 
-  async run<Name extends ScriptName>(name: Name, args: ArgsOf<Name>): Promise<ReplyOf<Name>> {
+  run<Name extends ScriptName>(name: Name, args: ArgsOf<Name>): Promise<ReplyOf<Name>> {
+    return this.runScript(name, SCRIPTS[name] as Script<unknown, ReplyOf<Name>>, args);
+  }
+
+  /** `name` must be the script's alone. */
+  async runScript<Args, Reply>(
+    name: string,
+    script: Script<Args, Reply>,
+    args: Args,
+  ): Promise<Reply> {
+    const commands = this.redis as unknown as ScriptCommands;
+    if (!commands[name]) this.redis.defineCommand(name, { numberOfKeys: 1, lua: script.source });
     const json = JSON.stringify({ ...args, bounds: BOUNDS }, wellFormed);
-    const reply = await (this.redis as unknown as ScriptCommands)
-      [name](POOL_KEY, json)
-      .catch((error: unknown) => {
-        throw this.explain(name, messageOf(error));
-      });
-    return SCRIPTS[name].reply.parse(JSON.parse(reply)) as ReplyOf<Name>;
+    const reply = await commands[name]?.(POOL_KEY, json).catch((error: unknown) => {
+      throw this.explain(name, messageOf(error));
+    });
+    return script.reply.parse(JSON.parse(reply ?? ""));
   }
 
   /** Evicting one record would break the counts that others rely on. */

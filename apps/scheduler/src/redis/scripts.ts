@@ -1,11 +1,12 @@
 import { Failure, RenewalReply, RunStatus, WireError } from "@slotpool/protocol";
 import { z } from "zod";
-import { Seat } from "../plan/demand.ts";
+import { Seat, Terms } from "../plan/demand.ts";
 import type { Amounts, Placement } from "../plan/placement.ts";
 import askLease from "./lua/ask-lease.lua?raw";
 import cancelRun from "./lua/cancel-run.lua?raw";
 import claimAttempt from "./lua/claim-attempt.lua?raw";
 import createRun from "./lua/create-run.lua?raw";
+import drainNode from "./lua/drain-node.lua?raw";
 import drainOutbox from "./lua/drain-outbox.lua?raw";
 import followRun from "./lua/follow-run.lua?raw";
 import grantAttempt from "./lua/grant-attempt.lua?raw";
@@ -18,6 +19,7 @@ import runs from "./lua/lib/runs.lua?raw";
 import slots from "./lua/lib/slots.lua?raw";
 import listRuns from "./lua/list-runs.lua?raw";
 import readFailedTicket from "./lua/read-failed-ticket.lua?raw";
+import readLine from "./lua/read-line.lua?raw";
 import readPool from "./lua/read-pool.lua?raw";
 import recordResults from "./lua/record-results.lua?raw";
 import refuseEntries from "./lua/refuse-entries.lua?raw";
@@ -38,13 +40,15 @@ export interface Script<Args, Reply> {
 
 const LIBRARY = [keys, base, line, slots, leases, runs].join("\n");
 
-function script<Args>(body: string): <Reply>(reply: z.ZodType<Reply>) => Script<Args, Reply> {
+export function script<Args>(
+  body: string,
+): <Reply>(reply: z.ZodType<Reply>) => Script<Args, Reply> {
   const source = `${LIBRARY}\nlocal function main()\n${body}\nend\nreturn cjson.encode(main())`;
   return (reply) => ({ source, reply });
 }
 
 /** Lua has one kind of table, and writes an empty one as `{}`. */
-function list<T>(item: z.ZodType<T>): z.ZodType<T[]> {
+export function list<T>(item: z.ZodType<T>): z.ZodType<T[]> {
   return z.preprocess((value) => (Array.isArray(value) ? value : []), z.array(item));
 }
 
@@ -56,6 +60,7 @@ const NodeRecord = z.object({
   url: z.string(),
   capacity: z.string(),
   problem: z.string().optional(),
+  isDrained: z.boolean(),
   seenAtMs: stored,
   starting: stored,
   usedSlots: stored,
@@ -97,6 +102,8 @@ export const SCRIPTS = {
     }
   >(reportNode)(z.object({ endedLeaseIds: list(z.string()) })),
 
+  drainNode: script<{ nodeId: string; isDrained: boolean }>(drainNode)(z.boolean()),
+
   reportRunner: script<{ runnerId: string; capacity: number; leaseIds: string[] }>(reportRunner)(
     Stop,
   ),
@@ -119,28 +126,37 @@ export const SCRIPTS = {
     }),
   ),
 
-  askLease: script<LeaseTerms & { label: string }>(askLease)(
+  readLine: script<{ limit: number }>(readLine)(
+    z.object({
+      nowUs: stored,
+      waiting: z.int(),
+      tenantSlots: z.record(z.string(), stored),
+      lanes: list(
+        z.object({
+          id: z.string(),
+          entries: list(Entry.extend({ ownerId: z.string(), label: z.string() })),
+        }),
+      ),
+    }),
+  ),
+
+  askLease: script<LeaseTerms & { label: string; waitTtlMs: number; maxWaiting: number }>(askLease)(
     z.discriminatedUnion("state", [
       z.object({ state: z.literal("waiting"), place: z.int(), isNew: z.boolean() }),
-      z.object({
-        state: z.literal("granted"),
-        seats: list(Seat),
-        ttlMs: z.int(),
-        maxLifeMs: z.int(),
-      }),
+      z.object({ state: z.literal("granted"), seats: list(Seat), terms: Terms }),
       z.object({ state: z.literal("ended"), error: WireError }),
       z.object({ state: z.literal("conflict") }),
       z.object({ state: z.literal("busy") }),
     ]),
   ),
 
-  grantLease: script<{ leaseId: string; demand: string; placement: Placement }>(grantLease)(
-    z.boolean(),
-  ),
-
-  grantAttempt: script<LeaseTerms & { ticketId: string; rollout: number; placement: Placement }>(
-    grantAttempt,
+  grantLease: script<{ leaseId: string; demand: string; placement: Placement; quota?: number }>(
+    grantLease,
   )(z.boolean()),
+
+  grantAttempt: script<
+    LeaseTerms & { ticketId: string; rollout: number; placement: Placement; quota?: number }
+  >(grantAttempt)(z.boolean()),
 
   refuseEntries: script<{ demand: string; ids: string[]; message: string; nodeCount: number }>(
     refuseEntries,
@@ -159,12 +175,18 @@ export const SCRIPTS = {
     total: number;
     maxAttempts: number;
     abandonAfterMs: number | undefined;
+    maxWaiting: number;
     secrets: string;
     batches: { demand: string; from: number; stop: number }[];
   }>(createRun)(z.object({ run: RunRecord.optional(), isNew: z.boolean() })),
 
-  followRun: script<{ runId: string; cursor: number; limit: number }>(followRun)(
-    z.object({ run: RunRecord.optional(), rollouts: list(stored) }),
+  followRun: script<{ runId: string; cursor: number; epoch?: string; limit: number }>(followRun)(
+    z.object({
+      run: RunRecord.optional(),
+      epoch: z.string(),
+      from: z.int(),
+      rollouts: list(stored),
+    }),
   ),
 
   listRuns: script<{ offset: number; limit: number }>(listRuns)(
@@ -187,7 +209,7 @@ export const SCRIPTS = {
         rollout: z.int(),
         demand: z.string(),
         seats: z.tuple([Seat]),
-        maxLifeMs: z.int(),
+        terms: Terms,
         failures: list(Failure),
         secrets: z.string(),
       }),

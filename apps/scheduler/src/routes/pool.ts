@@ -1,6 +1,8 @@
 import {
+  Id,
   LeaseReply,
   LeaseRequest,
+  LineStatus,
   NodeReport,
   NodeReportReply,
   PoolStatus,
@@ -11,7 +13,8 @@ import { callerSignal, type Server } from "@slotpool/service";
 import { z } from "zod";
 import type { Core } from "../core.ts";
 import { askLease } from "../leases.ts";
-import { poolStatus, reportNode } from "../nodes.ts";
+import { lineStatus } from "../line.ts";
+import { poolStatus, reportNode, setDrained } from "../nodes.ts";
 import { LeaseParams, MIB, WaitMs } from "./shapes.ts";
 
 export function poolRoutes(app: Server, core: Core): void {
@@ -34,6 +37,26 @@ export function poolRoutes(app: Server, core: Core): void {
       },
     },
     ({ body }) => reportNode(database, body),
+  );
+
+  for (const [action, isDrained, summary] of [
+    ["drain", true, "Give a node no more work"],
+    ["restore", false, "Give a drained node work again"],
+  ] as const) {
+    app.post(
+      `/v1/nodes/:nodeId/${action}`,
+      { schema: { summary, params: z.object({ nodeId: Id }) } },
+      async ({ params }, reply) => {
+        await setDrained(core, params.nodeId, isDrained);
+        return reply.status(204).send();
+      },
+    );
+  }
+
+  app.get(
+    "/v1/line",
+    { schema: { summary: "Who waits, and why", response: { 200: LineStatus } } },
+    () => lineStatus(core),
   );
 
   app.put(

@@ -1,8 +1,15 @@
-import { Id, ResultsPage, RunList, RunRequest, RunStatus } from "@slotpool/protocol";
+import { Id, ResultsPage, RunList, RunManifest, RunRequest, RunStatus } from "@slotpool/protocol";
 import { callerSignal, type Server } from "@slotpool/service";
 import { z } from "zod";
 import type { Core } from "../core.ts";
-import { cancelRun, listRuns, resultsPage, runStatus, submitRun } from "../runs/runs.ts";
+import {
+  cancelRun,
+  listRuns,
+  resultsPage,
+  runManifest,
+  runStatus,
+  submitRun,
+} from "../runs/runs.ts";
 import { Count, MIB, WaitMs } from "./shapes.ts";
 
 const params = z.object({ runId: Id });
@@ -40,17 +47,27 @@ export function runRoutes(app: Server, core: Core): void {
   );
 
   app.get(
+    "/v1/runs/:runId/manifest",
+    { schema: { summary: "What a run was asked to do", params, response: { 200: RunManifest } } },
+    ({ params }) => runManifest(core, params.runId),
+  );
+
+  app.get(
     "/v1/runs/:runId/results",
     {
       schema: {
         summary: "A page of a run's results, in the order of recording",
         params,
-        querystring: z.object({ cursor: Count, waitMs: WaitMs }),
+        querystring: z.object({
+          cursor: Count,
+          epoch: z.string().max(100).optional(),
+          waitMs: WaitMs,
+        }),
         response: { 200: ResultsPage },
       },
     },
-    ({ params, query: { cursor, waitMs } }, reply) =>
-      resultsPage(core, params.runId, cursor, { waitMs, signal: callerSignal(reply) }),
+    ({ params, query: { waitMs, ...position } }, reply) =>
+      resultsPage(core, params.runId, position, { waitMs, signal: callerSignal(reply) }),
   );
 
   app.post(

@@ -18,12 +18,12 @@ type Standing = ReplyOf<"claimAttempt">;
 
 export async function claimAttempt(core: Core, leaseId: string, claim: Claim): Promise<Attempt> {
   const standing = await core.database.run("claimAttempt", { leaseId, ...claim, mayBeFirst: true });
-  const { runId, rollout, demand, seats, maxLifeMs, secrets } = held(leaseId, standing);
+  const { runId, rollout, demand, seats, terms, secrets } = held(leaseId, standing);
   const { request, layout } = await core.manifests.get(runId);
   const { group, index, task } = layout.locate(rollout);
   return {
     rolloutId: `${runId}-${group}-${index}`,
-    grant: grantOf(leaseId, decodeDemand(demand), seats[0], maxLifeMs),
+    grant: grantOf(leaseId, decodeDemand(demand), seats[0], terms),
     task,
     config: request.config,
     secrets: RolloutSecrets.parse(JSON.parse(secrets)),

@@ -1,19 +1,20 @@
-import type { Task } from "@slotpool/protocol";
+import { requirementsFor, type Task } from "@slotpool/protocol";
 
 export interface Group {
   task: Task;
   rollouts: number;
 }
 
-/** The rollouts [from, stop), which all need the same resources. */
+/** The rollouts [from, stop), which all need the same resources and architecture. */
 export interface Batch {
-  resources: Task["resources"];
+  /** That of the first of them. */
+  task: Task;
   from: number;
   stop: number;
 }
 
 /**
- * Numbers a run's rollouts from 0, so that groups with equal resources are next to each other and
+ * Numbers a run's rollouts from 0, so that groups with equal needs are next to each other and
  * one ticket can stand for them all. Redis holds these numbers: the order is part of its format.
  */
 export class Layout {
@@ -24,7 +25,8 @@ export class Layout {
   constructor(groups: readonly Group[]) {
     const bySize = new Map<string, (Group & { group: number })[]>();
     for (const [group, { task, rollouts }] of groups.entries()) {
-      const size = `${task.resources.cpus} ${task.resources.memoryMiB}`;
+      const { cpus, memoryMiB } = task.resources;
+      const size = `${cpus} ${memoryMiB} ${requirementsFor(task.image).architecture}`;
       const members = bySize.get(size) ?? [];
       members.push({ group, task, rollouts });
       bySize.set(size, members);
@@ -36,7 +38,7 @@ export class Layout {
         this.starts.push({ group, task, from: next });
         next += rollouts;
       }
-      this.batches.push({ resources: members[0]?.task.resources ?? {}, from, stop: next });
+      if (members[0]) this.batches.push({ task: members[0].task, from, stop: next });
     }
     this.total = next;
   }

@@ -4,12 +4,15 @@ import {
   type Claim,
   LeaseReply,
   type LeaseRequest,
+  LineStatus,
   type NodeReport,
   NodeReportReply,
   PoolStatus,
+  type RecordedResult,
   RenewalReply,
   ResultsPage,
   RunList,
+  RunManifest,
   type RunnerReport,
   RunnerReportReply,
   type RunRequest,
@@ -24,6 +27,8 @@ const DEFAULT_PATIENCE_MS = 60_000;
 const POLL_MARGIN_MS = 15_000;
 /** For calls that are made again soon: one that hangs must not hold up the next. */
 const HEARTBEAT_TIMEOUT_MS = 5000;
+/** A follower hears of a change in status no later than this. */
+const FOLLOW_POLL_MS = 2000;
 
 export interface SchedulerClientOptions {
   url: string;
@@ -63,6 +68,22 @@ export class SchedulerClient {
     return callJson(this.#peer, { method: "GET", path: "/v1/status", signal }, PoolStatus);
   }
 
+  /** Who waits, at which place, and why. */
+  line(signal?: AbortSignal): Promise<LineStatus> {
+    return callJson(this.#peer, { method: "GET", path: "/v1/line", signal }, LineStatus);
+  }
+
+  /** The node keeps its leases and gets no more, until it is restored. */
+  drainNode(nodeId: string, signal?: AbortSignal): Promise<void> {
+    const path = `${pathOf("nodes", nodeId)}/drain`;
+    return callVoid(this.#peer, { method: "POST", path, signal });
+  }
+
+  restoreNode(nodeId: string, signal?: AbortSignal): Promise<void> {
+    const path = `${pathOf("nodes", nodeId)}/restore`;
+    return callVoid(this.#peer, { method: "POST", path, signal });
+  }
+
   reportNode(report: NodeReport, signal?: AbortSignal): Promise<NodeReportReply> {
     return callJson(this.#peer, heartbeat("/v1/nodes/report", report, signal), NodeReportReply);
   }
@@ -91,6 +112,11 @@ export class SchedulerClient {
     return callJson(this.#peer, { method: "GET", path: pathOf("runs", runId), signal }, RunStatus);
   }
 
+  runManifest(runId: string, signal?: AbortSignal): Promise<RunManifest> {
+    const path = `${pathOf("runs", runId)}/manifest`;
+    return callJson(this.#peer, { method: "GET", path, signal }, RunManifest);
+  }
+
   listRuns(page: { offset?: number; limit?: number } = {}, signal?: AbortSignal): Promise<RunList> {
     return callJson(this.#peer, { method: "GET", path: "/v1/runs", query: page, signal }, RunList);
   }
@@ -100,11 +126,34 @@ export class SchedulerClient {
     return callJson(this.#peer, { method: "POST", path, signal }, RunStatus);
   }
 
-  /** Results from `cursor` on. With none yet, waits up to `waitMs` for one. */
-  results(runId: string, { cursor, ...poll }: Poll & { cursor: number }): Promise<ResultsPage> {
+  /** Results from `cursor` on. With none yet, waits up to `waitMs` for one. Prefer `follow`. */
+  results(
+    runId: string,
+    { cursor, epoch, ...poll }: Poll & { cursor: number; epoch?: string },
+  ): Promise<ResultsPage> {
     const path = `${pathOf("runs", runId)}/results`;
-    const call = longPoll({ method: "GET", path, query: { cursor } }, poll);
+    const call = longPoll({ method: "GET", path, query: { cursor, epoch } }, poll);
     return callJson(this.#peer, call, ResultsPage);
+  }
+
+  /**
+   * Gives each result of a run exactly once, also across a loss of Redis, and ends when the run
+   * has. A step may have no results, and only bring the status.
+   */
+  async *follow(
+    runId: string,
+    { signal }: { signal?: AbortSignal } = {},
+  ): AsyncIterable<{ results: RecordedResult[]; status: RunStatus }> {
+    const seen = new Set<string>();
+    const isNew = ({ group, index }: RecordedResult): boolean =>
+      seen.size < seen.add(`${group}-${index}`).size;
+    let page = await this.results(runId, { cursor: 0, waitMs: 0, signal });
+    for (;;) {
+      const { cursor, epoch, status } = page;
+      yield { results: page.results.filter(isNew), status };
+      if (seen.size === status.total && status.recorded === status.total) return;
+      page = await this.results(runId, { cursor, epoch, waitMs: FOLLOW_POLL_MS, signal });
+    }
   }
 
   reportRunner(report: RunnerReport, signal?: AbortSignal): Promise<RunnerReportReply> {

@@ -1,6 +1,6 @@
 -- Put a lease in the line if its id is new; renew it; say how it stands.
--- Args: leaseId, demand, label, ttlMs, maxLifeMs
--- Returns: {state: "waiting", place, isNew} | {state: "granted", seats, ttlMs, maxLifeMs}
+-- Args: leaseId, demand, label, ttlMs, maxLifeMs, waitTtlMs, maxWaiting
+-- Returns: {state: "waiting", place, isNew} | {state: "granted", seats, terms}
 --        | {state: "ended", error} | {state: "conflict"} | {state: "busy"}
 local id = args.leaseId
 local lease = readHash(key.lease(id))
@@ -8,7 +8,7 @@ local isNew = lease == nil
 
 if isNew then
   if countOf(key.pool, "waitingLeases") >= args.bounds.waitingLeases
-    or not hasRoomForLanes({ args.demand }) then
+    or waitingCount() >= args.maxWaiting or not hasRoomForLanes({ args.demand }) then
     return { state = "busy" }
   end
   redis.call("HSET", key.lease(id), "version", FORMAT_VERSION, "state", "waiting",
@@ -20,15 +20,13 @@ end
 
 if lease.state == "ended" then return { state = "ended", error = endOf(lease) } end
 if lease.demand ~= args.demand then return { state = "conflict" } end
-renew(id, lease)
 if lease.state == "granted" then
-  return {
-    state = "granted",
-    seats = cjson.decode(lease.seats),
-    ttlMs = tonumber(lease.ttlMs),
-    maxLifeMs = tonumber(lease.maxLifeMs),
-  }
+  renew(id, lease)
+  return { state = "granted", seats = cjson.decode(lease.seats), terms = termsOf(lease) }
 end
+
+-- A long life of its own starts only once its holder has heard of the grant.
+redis.call("ZADD", key.leaseDeadlines, clockMs + args.waitTtlMs, id)
 
 local TICKETS_COUNTED = 100
 

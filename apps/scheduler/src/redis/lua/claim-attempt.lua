@@ -1,6 +1,6 @@
 -- Give an attempt to its first claim, and renew it. Repeating that claim succeeds; any other fails.
 -- Args: leaseId, runnerId, claimId, mayBeFirst (false only checks a claim made earlier)
--- Returns: {state: "held", runId, rollout, demand, seats, maxLifeMs, failures, secrets}
+-- Returns: {state: "held", runId, rollout, demand, seats, terms, failures, secrets}
 --        | {state: "ended", error, isSettled} | {state: "conflict"}
 local id = args.leaseId
 local lease = readHash(key.lease(id))
@@ -22,7 +22,7 @@ return {
   rollout = tonumber(lease.rollout),
   demand = lease.demand,
   seats = cjson.decode(lease.seats),
-  maxLifeMs = tonumber(lease.maxLifeMs),
+  terms = termsOf(lease),
   failures = failuresOf(lease.runId, lease.rollout),
   secrets = redis.call("GET", key.secrets(lease.runId)),
 }

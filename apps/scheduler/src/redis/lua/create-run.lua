@@ -1,13 +1,14 @@
 -- Put a run, whose manifest is in the store, in the line: one ticket for each batch.
 -- Args: runId, name, tenant, priority, createdAtMs, total, maxAttempts, abandonAfterMs?,
---       secrets (JSON), batches: [{demand, from, stop}]
+--       maxWaiting, secrets (JSON), batches: [{demand, from, stop}]
 -- Returns: {run?, isNew}; no run when the line is full
 local id = args.runId
 if redis.call("EXISTS", key.run(id)) == 1 then return { run = statusOf(id), isNew = false } end
 
 local demands = {}
 for i, batch in ipairs(args.batches) do demands[i] = batch.demand end
-if redis.call("SCARD", key.liveRuns) >= args.bounds.liveRuns or not hasRoomForLanes(demands) then
+if waitingCount() + args.total > args.maxWaiting
+  or redis.call("SCARD", key.liveRuns) >= args.bounds.liveRuns or not hasRoomForLanes(demands) then
   return { isNew = false }
 end
 

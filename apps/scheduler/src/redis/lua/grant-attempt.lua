@@ -1,6 +1,6 @@
 -- Start an attempt at a ticket's next rollout, if a slot and a runner still have room for it. Its
 -- job goes into the outbox in the same step, so a crash cannot lose it.
--- Args: ticketId, rollout, demand, leaseId (new), placement, ttlMs, maxLifeMs
+-- Args: ticketId, rollout, demand, leaseId (new), placement, quota?, ttlMs, maxLifeMs
 -- Returns: whether this call granted it
 local id = args.leaseId
 local ticket = readHash(key.ticket(args.ticketId))
@@ -8,7 +8,7 @@ if not ticket or ticket.failure or tonumber(ticket.next) ~= args.rollout or tick
   or redis.call("EXISTS", key.lease(id)) == 1 or runnerRoom(liveRunners()) < 1 then
   return false
 end
-local seats = takeSlots(id, cjson.decode(ticket.demand), args.placement)
+local seats = takeSlots(id, cjson.decode(ticket.demand), args.placement, args.quota)
 if not seats then return false end
 advanceTicket(args.ticketId, ticket, args.rollout + 1)
 redis.call("HSET", key.lease(id), "version", FORMAT_VERSION, "demand", ticket.demand,

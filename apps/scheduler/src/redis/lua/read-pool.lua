@@ -11,6 +11,7 @@ local after = isWhole and "-inf" or args.revision + 1
 for i, id in ipairs(redis.call("ZRANGEBYSCORE", key.nodesChanged, after, "+inf")) do
   nodes[i] = readHash(key.node(id))
   nodes[i].nodeId = id
+  nodes[i].isDrained = redis.call("SISMEMBER", key.nodesDrained, id) == 1
 end
 
 local lanes = {}
@@ -42,7 +43,7 @@ return {
   tenantSlots = readHash(key.tenantSlots) or {},
   runners = runners,
   runnerRoom = runnerRoom(runners),
-  waiting = countOf(key.pool, "waitingLeases") + countOf(key.pool, "waitingRollouts"),
+  waiting = waitingCount(),
   hasOutbox = redis.call("EXISTS", key.outbox) == 1,
   hasFailedTickets = redis.call("EXISTS", key.failedTickets) == 1,
 }

@@ -17,6 +17,7 @@ local key = {
   nodesSeen = POOL .. ":nodes:seen", -- zset: node id by its last report
   nodesChanged = POOL .. ":nodes:changed", -- zset: node id by nodesRevision
   nodesLost = POOL .. ":nodes:lost", -- zset: node id by when its leases were ended
+  nodesDrained = POOL .. ":nodes:drained", -- set: node ids
   -- hash: version, url, capacity (JSON), problem, seenAtMs, starting,
   -- slots, milliCpus, memoryMiB, usedSlots, usedMilliCpus, usedMemoryMiB
   node = named("node"),
@@ -24,7 +25,7 @@ local key = {
   holders = named("node", ":holders"), -- hash: slot to lease id
   fences = named("node", ":fences"), -- hash: slot to its last fence
 
-  -- A demand is the JSON of {kind, tenant, priority, slots, resources}. Entries of the line with
+  -- A demand is the JSON of {kind, tenant, priority, slots, resources, requires?}. Entries with
   -- one demand share a lane, so the fronts of the lanes decide what runs next.
   lanes = POOL .. ":lanes", -- set: demands
   -- zset: lease or ticket id by its arrival (real microseconds)
@@ -32,7 +33,7 @@ local key = {
   tenantSlots = POOL .. ":tenants:slots", -- hash: tenant to the slots that it holds
 
   -- hash: version, state (waiting, granted, ended), demand, label, ttlMs, maxLifeMs;
-  -- once granted: seats (JSON of [{nodeId, nodeUrl, slot, fence}]), endsAtMs;
+  -- once granted: seats (JSON of [{nodeId, nodeUrl, slot, fence}]), grantedAtMs (real), endsAtMs;
   -- for an attempt: runId, rollout, runnerId, claimId; once ended: endCode, endMessage, settled
   lease = named("lease"),
   leaseDeadlines = POOL .. ":leases:deadlines", -- zset: lease id by its expiry

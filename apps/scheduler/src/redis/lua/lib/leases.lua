@@ -6,8 +6,16 @@ local function renew(id, lease)
 end
 
 local function markGranted(id, seats, maxLifeMs)
-  redis.call("HSET", key.lease(id),
-    "state", "granted", "seats", cjson.encode(seats), "endsAtMs", clockMs + maxLifeMs)
+  redis.call("HSET", key.lease(id), "state", "granted", "seats", cjson.encode(seats),
+    "grantedAtMs", realMs, "endsAtMs", clockMs + maxLifeMs)
+end
+
+local function termsOf(lease)
+  return {
+    ttlMs = tonumber(lease.ttlMs),
+    maxLifeMs = tonumber(lease.maxLifeMs),
+    grantedAtMs = tonumber(lease.grantedAtMs),
+  }
 end
 
 -- The record stays for a while, so that a late or repeated request cannot bring the lease back.

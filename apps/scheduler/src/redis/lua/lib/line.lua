@@ -18,6 +18,10 @@ local function hasRoomForLanes(demands)
   return added == 0 or lanes + added <= args.bounds.lanes
 end
 
+local function waitingCount()
+  return countOf(key.pool, "waitingLeases") + countOf(key.pool, "waitingRollouts")
+end
+
 local function rolloutsOn(ticketId)
   local range = redis.call("HMGET", key.ticket(ticketId), "next", "stop")
   return range[2] - range[1]

@@ -23,6 +23,7 @@ end
 local function hasRoom(nodeId, demand, slots)
   local node = readHash(key.node(nodeId))
   if not node or node.problem or clockMs - node.seenAtMs > args.bounds.silentMs then return false end
+  if redis.call("SISMEMBER", key.nodesDrained, nodeId) == 1 then return false end
   local function fits(cost, used, limit)
     return cost == 0 or (used or 0) + slots * cost <= tonumber(limit)
   end
@@ -33,7 +34,8 @@ local function hasRoom(nodeId, demand, slots)
 end
 
 -- `placement` is [{nodeId, slots}]. Returns the seats taken, or nil having changed nothing.
-local function takeSlots(leaseId, demand, placement)
+local function takeSlots(leaseId, demand, placement, quota)
+  if quota and countOf(key.tenantSlots, demand.tenant) + demand.slots > quota then return nil end
   for _, share in ipairs(placement) do
     if not hasRoom(share.nodeId, demand, share.slots) then return nil end
   end
