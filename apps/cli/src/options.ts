@@ -26,6 +26,40 @@ export const httpUrl = parser(
   "a URL such as http://127.0.0.1:8000",
 );
 
+const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+
+/** NaN for what is no duration. A bare number is none, since its unit would be a guess. */
+function msOf(text: string): number {
+  const [, amount, unit = ""] = /^(\d+(?:\.\d+)?)([a-z]+)$/.exec(text) ?? [];
+  return Math.round(Number(amount) * (UNIT_MS[unit] ?? Number.NaN));
+}
+
+/** Reads a duration, such as 90s, as milliseconds. */
+export function durationMs(min: string, max: string): (text: string) => number {
+  return parser(
+    z
+      .string()
+      .transform(msOf)
+      .pipe(z.number().min(msOf(min)).max(msOf(max))),
+    `a duration with its unit, such as 90s, 10m, 12h or 7d, from ${min} to ${max}`,
+  );
+}
+
+/**
+ * Gathers a repeatable KEY=VALUE flag into a map that `schema` accepts. A variable cannot be
+ * repeated, so commas join pairs too.
+ */
+export function pairs<T>(
+  schema: z.ZodType<Record<string, T>>,
+  expected: string,
+): (text: string, earlier?: Record<string, T>) => Record<string, T> {
+  const entries = z.array(z.tuple([z.string(), z.string()])).transform(Object.fromEntries);
+  const split = (text: string): string[][] =>
+    text.split(",").map((pair) => /^(.+?)=(.+)$/.exec(pair.trim())?.slice(1) ?? []);
+  const parse = parser(z.string().transform(split).pipe(entries).pipe(schema), expected);
+  return (text, earlier) => ({ ...earlier, ...(text === "" ? {} : parse(text)) });
+}
+
 export function schedulerOption(): Option {
   return setting("--scheduler <url>", "the scheduler's address")
     .argParser(httpUrl)

@@ -1,6 +1,12 @@
 // The three daemons, one to a process. Each is imported only when its command runs.
 import { apiKeyFrom } from "@slotpool/protocol";
-import { createLogger, type ListenAddress, type LogLevel } from "@slotpool/service";
+import {
+  createLogger,
+  type Daemon,
+  type ListenAddress,
+  type Logger,
+  type LogLevel,
+} from "@slotpool/service";
 import { Command } from "commander";
 import { httpUrl, schedulerOption, setting, wholeNumber } from "../options.ts";
 import {
@@ -8,6 +14,7 @@ import {
   type CapacityFlags,
   capacityOf,
   dataDirOption,
+  drainTimeoutOption,
   KEY_HELP,
   leaseTtlOption,
   listenOption,
@@ -18,95 +25,91 @@ import { serve } from "./serve.ts";
 
 const DEFAULT_REDIS_URL = "redis://127.0.0.1:6379";
 
-interface SchedulerFlags {
+const SIGNAL_HELP =
+  "\nSIGTERM waits for the work in hand, up to --drain-timeout or a second signal. SIGINT does not.";
+
+interface DaemonFlags {
+  logLevel: LogLevel;
+  /** In milliseconds. */
+  drainTimeout: number;
+}
+
+interface SchedulerFlags extends DaemonFlags {
   listen: ListenAddress;
   redis: string;
   dataDir: string;
   leaseTtlMs?: number;
-  logLevel: LogLevel;
 }
 
-interface NodeFlags extends CapacityFlags {
+interface NodeFlags extends DaemonFlags, CapacityFlags {
   listen: ListenAddress;
   advertise?: string;
   scheduler: string;
   dataDir: string;
-  logLevel: LogLevel;
 }
 
-interface RunnerFlags {
+interface RunnerFlags extends DaemonFlags {
   scheduler: string;
   redis: string;
   concurrency?: number;
-  logLevel: LogLevel;
 }
 
-function daemonCommand(name: string, description: string): Command {
+function daemonCommand<Flags extends DaemonFlags>(
+  name: string,
+  start: (flags: Flags, shared: { apiKey: string; logger: Logger }) => Promise<Daemon>,
+): Command {
   return new Command(name)
-    .description(description)
     .addOption(logLevelOption("info"))
-    .addHelpText("after", KEY_HELP);
+    .addOption(drainTimeoutOption())
+    .addHelpText("after", SIGNAL_HELP + KEY_HELP)
+    .action((flags: Flags) => {
+      const logger = createLogger(name, flags.logLevel);
+      const shared = { apiKey: apiKeyFrom(process.env), logger };
+      const draining = { timeoutMs: flags.drainTimeout, logger };
+      return serve(async (keep) => void keep(await start(flags, shared)), draining);
+    });
 }
 
 export function schedulerCommand(): Command {
-  return daemonCommand("scheduler", "run a scheduler, which leases slots and keeps runs")
+  return daemonCommand("scheduler", async (flags: SchedulerFlags, shared) => {
+    const { startScheduler } = await import("@slotpool/scheduler");
+    const { listen, redis, dataDir, leaseTtlMs } = flags;
+    return startScheduler({ ...shared, listen, redisUrl: redis, dataDir, leaseTtlMs });
+  })
+    .description("run a scheduler, which leases slots and keeps runs")
     .addOption(listenOption(8000))
     .addOption(redisOption().default(DEFAULT_REDIS_URL))
     .addOption(dataDirOption("scheduler", "where blobs and results are kept"))
-    .addOption(leaseTtlOption())
-    .action(({ listen, redis, dataDir, leaseTtlMs, logLevel }: SchedulerFlags) =>
-      serve(async (keep) => {
-        const { startScheduler } = await import("@slotpool/scheduler");
-        const logger = createLogger("scheduler", logLevel);
-        const apiKey = apiKeyFrom(process.env);
-        keep(
-          await startScheduler({ listen, redisUrl: redis, dataDir, leaseTtlMs, apiKey, logger }),
-        );
-      }),
-    );
+    .addOption(leaseTtlOption());
 }
 
 export function nodeCommand(): Command {
-  const command = daemonCommand("node", "run a node manager, which lends a Docker engine to a pool")
+  const command = daemonCommand("node", async (flags: NodeFlags, shared) => {
+    const { startNodeManager } = await import("@slotpool/node-manager");
+    return startNodeManager({
+      ...shared,
+      ...capacityOf(flags),
+      listen: flags.listen,
+      advertiseUrl: flags.advertise,
+      schedulerUrl: flags.scheduler,
+      dataDir: flags.dataDir,
+    });
+  })
+    .description("run a node manager, which lends a Docker engine to a pool")
     .addOption(listenOption(8001))
     .addOption(setting("--advertise <url>", "where clients reach this node").argParser(httpUrl))
     .addOption(schedulerOption())
     .addOption(dataDirOption("node", "where the node's id and journal are kept"));
-  return addCapacityOptions(command).action((flags: NodeFlags) =>
-    serve(async (keep) => {
-      const { startNodeManager } = await import("@slotpool/node-manager");
-      keep(
-        await startNodeManager({
-          ...capacityOf(flags),
-          listen: flags.listen,
-          advertiseUrl: flags.advertise,
-          schedulerUrl: flags.scheduler,
-          dataDir: flags.dataDir,
-          apiKey: apiKeyFrom(process.env),
-          logger: createLogger("node", flags.logLevel),
-        }),
-      );
-    }),
-  );
+  return addCapacityOptions(command);
 }
 
 export function runnerCommand(): Command {
-  return daemonCommand("runner", "run a runner, which drives farm rollouts")
+  return daemonCommand("runner", async ({ scheduler, redis, concurrency }: RunnerFlags, shared) => {
+    const { startRunner } = await import("@slotpool/runner");
+    return startRunner({ ...shared, schedulerUrl: scheduler, redisUrl: redis, concurrency });
+  })
+    .description("run a runner, which drives farm rollouts")
     .addOption(schedulerOption())
     .addOption(redisOption().default(DEFAULT_REDIS_URL))
-    .addOption(setting("--concurrency <n>", "rollouts at once").argParser(wholeNumber(1, 10_000)))
-    .action(({ scheduler, redis, concurrency, logLevel }: RunnerFlags) =>
-      serve(async (keep) => {
-        const { startRunner } = await import("@slotpool/runner");
-        keep(
-          await startRunner({
-            schedulerUrl: scheduler,
-            redisUrl: redis,
-            concurrency,
-            apiKey: apiKeyFrom(process.env),
-            logger: createLogger("runner", logLevel),
-          }),
-        );
-      }),
-    );
+    .addOption(setting("--concurrency <n>", "rollouts at once").argParser(wholeNumber(1, 10_000)));
 }

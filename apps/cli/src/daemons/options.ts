@@ -2,13 +2,18 @@
 import { homedir } from "node:os";
 import { join } from "node:path";
 import type { NodeOptions } from "@slotpool/node";
+import { Id } from "@slotpool/protocol";
 import { type ListenAddress, parseListenAddress } from "@slotpool/service";
 import type { Command, Option } from "commander";
-import { positiveNumber, setting, wholeNumber } from "../options.ts";
+import { z } from "zod";
+import { durationMs, pairs, positiveNumber, setting, wholeNumber } from "../options.ts";
 
 export const KEY_HELP =
   "\nThe pool's key is read from SLOTPOOL_API_KEY, never from a flag, which other users could see." +
   "\nWithout it the development key is used, on loopback only.";
+
+/** Outlasts a rollout that uses up every default time limit, which is 25 minutes. */
+const DEFAULT_DRAIN_TIMEOUT_MS = 1_800_000;
 
 export function listenOption(port: number): Option {
   const address: ListenAddress = { host: "127.0.0.1", port };
@@ -32,6 +37,12 @@ export function logLevelOption(level: string): Option {
     .default(level);
 }
 
+export function drainTimeoutOption(): Option {
+  return setting("--drain-timeout <duration>", "the longest that SIGTERM waits for work in hand")
+    .argParser(durationMs("0s", "7d"))
+    .default(DEFAULT_DRAIN_TIMEOUT_MS, "30m");
+}
+
 export function leaseTtlOption(): Option {
   return setting("--lease-ttl-ms <ms>", "how long a lease outlives its last renewal").argParser(
     wholeNumber(1000, 86_400_000),
@@ -41,7 +52,7 @@ export function leaseTtlOption(): Option {
 export type CapacityFlags = Pick<
   NodeOptions,
   "slots" | "cpuOvercommit" | "memoryOvercommit" | "defaultCpus" | "pidLimit"
-> & { defaultMemoryMib?: number };
+> & { defaultMemoryMib?: number; label?: Record<string, string> };
 
 export function addCapacityOptions(command: Command): Command {
   const flags: [string, string, (text: string) => number][] = [
@@ -55,11 +66,15 @@ export function addCapacityOptions(command: Command): Command {
   for (const [flag, description, parse] of flags) {
     command.addOption(setting(flag, description).argParser(parse));
   }
-  return command;
+  return command.addOption(
+    setting("--label <key=value>", "a label that work can require; repeatable").argParser(
+      pairs(z.record(Id, z.string()), "KEY=VALUE, such as disk=nvme"),
+    ),
+  );
 }
 
 export function capacityOf(flags: CapacityFlags): Omit<NodeOptions, "blobs" | "logger"> {
   const { slots, cpuOvercommit, memoryOvercommit, defaultCpus, pidLimit } = flags;
-  const defaultMemoryMiB = flags.defaultMemoryMib;
-  return { slots, cpuOvercommit, memoryOvercommit, defaultCpus, defaultMemoryMiB, pidLimit };
+  const renamed = { defaultMemoryMiB: flags.defaultMemoryMib, labels: flags.label };
+  return { slots, cpuOvercommit, memoryOvercommit, defaultCpus, pidLimit, ...renamed };
 }

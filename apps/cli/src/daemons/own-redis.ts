@@ -5,11 +5,14 @@ import { once } from "node:events";
 import { lstat, mkdir, realpath } from "node:fs/promises";
 import { connect } from "node:net";
 import { join } from "node:path";
-import { SlotpoolError } from "@slotpool/protocol";
-import type { Daemon } from "@slotpool/service";
+import { messageOf, SlotpoolError } from "@slotpool/protocol";
+import type { Daemon, Logger } from "@slotpool/service";
+import { rewriteAppendOnlyFile } from "./append-only-file.ts";
 
 const READY = /ready to accept connections/i;
 const KEPT_LOG_CHARACTERS = 2000;
+/** The longest that a finished run's secrets stay on the disk while the pool is up. */
+const REWRITE_INTERVAL_MS = 600_000;
 
 /**
  * Ends Redis when our end of its input closes. That covers our being killed as well, which would
@@ -25,6 +28,7 @@ wait "$redis"`;
 /** Starts Redis on a private unix socket, with its data in `folder`. */
 export async function startOwnRedis(
   folder: string,
+  logger: Logger,
   onDeath: (error: Error) => void,
 ): Promise<Daemon & { url: string }> {
   await mkdir(folder, { recursive: true, mode: 0o700 });
@@ -54,9 +58,17 @@ export async function startOwnRedis(
   if (failure) throw failure;
 
   void exited.then(onDeath);
+  const dropOldSecrets = (): Promise<void> =>
+    rewriteAppendOnlyFile(socket).catch((error: unknown) => {
+      const fields = { folder, reason: messageOf(error) };
+      logger.warn(fields, "cannot rewrite Redis's files, which may hold finished runs' secrets");
+    });
+  const timer = setInterval(dropOldSecrets, REWRITE_INTERVAL_MS);
   return {
     url: socket,
     async close(): Promise<void> {
+      clearInterval(timer);
+      if (child.exitCode === null) await dropOldSecrets();
       child.stdin.destroy();
       await exited;
     },

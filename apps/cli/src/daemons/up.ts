@@ -57,7 +57,9 @@ async function startPool(flags: UpFlags, keep: Keep, fail: (error: Error) => voi
     import("@slotpool/runner"),
   ]);
 
-  const redisUrl = flags.redis ?? keep(await startOwnRedis(join(dataDir, "redis"), fail)).url;
+  const redisLogger = createLogger("redis", logLevel);
+  const redisUrl =
+    flags.redis ?? keep(await startOwnRedis(join(dataDir, "redis"), redisLogger, fail)).url;
   const { url } = keep(
     await startScheduler({
       listen: { host: LOOPBACK, port },

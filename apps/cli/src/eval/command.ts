@@ -1,8 +1,8 @@
 import { SlotpoolError } from "@slotpool/protocol";
 import { Command } from "commander";
+import { inertLines } from "../terminal/inert.ts";
 import { invalidConfig, isOverride } from "./config/layers.ts";
 import type { EvalRequest } from "./prepare.ts";
-import { inertLines } from "./results/inert.ts";
 import { runEval } from "./run-eval.ts";
 
 interface Flags {

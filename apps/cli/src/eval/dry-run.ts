@@ -1,10 +1,10 @@
 import { parse } from "yaml";
+import { inertJson, inertLine, inertLines } from "../terminal/inert.ts";
+import { counted } from "../terminal/words.ts";
 import { configText } from "./config/load.ts";
-import { counted } from "./display/words.ts";
 import { countRollouts } from "./plan.ts";
 import type { Prepared } from "./prepare.ts";
 import { freePath } from "./results/folder-name.ts";
-import { inertJson, inertLine, inertLines } from "./results/inert.ts";
 
 const MAX_NAMES = 20;
 

@@ -1,5 +1,8 @@
 import { hasCause, SlotpoolError } from "@slotpool/protocol";
 import { checkModel } from "@slotpool/rollout";
+import { inertJson } from "../terminal/inert.ts";
+import { interruptibly } from "../terminal/interrupt.ts";
+import { counted } from "../terminal/words.ts";
 import type { Backend } from "./backends/backend.ts";
 import { openDocker } from "./backends/docker.ts";
 import { openFarm } from "./backends/farm.ts";
@@ -7,14 +10,11 @@ import { openRemoteDocker } from "./backends/remote-docker.ts";
 import { unsavedKeys } from "./config/load.ts";
 import { Progress } from "./display/progress.ts";
 import { report } from "./display/report.ts";
-import { counted } from "./display/words.ts";
 import { describePlan } from "./dry-run.ts";
 import { type Execution, execute } from "./execute.ts";
-import { INTERRUPTED_EXIT_CODE, interruptibly } from "./interrupt.ts";
 import { countRollouts } from "./plan.ts";
 import { type EvalRequest, type Prepared, prepare } from "./prepare.ts";
 import { claimFolder } from "./results/folder-name.ts";
-import { inertJson } from "./results/inert.ts";
 import type { Summary } from "./results/summary.ts";
 import { resumeCommand } from "./resume.ts";
 
@@ -37,7 +37,10 @@ export async function runEval(request: EvalRequest): Promise<number> {
     return 0;
   }
 
-  return interruptibly(say, async (signal) => {
+  return interruptibly(async (signal) => {
+    signal.addEventListener("abort", () =>
+      say("Stopping and cleaning up. Press Ctrl-C again to exit at once."),
+    );
     let backend: Backend | undefined;
     let execution: Execution;
     try {
@@ -46,9 +49,6 @@ export async function runEval(request: EvalRequest): Promise<number> {
       const folder = await claimFolder(prepared.folder);
       [...notices, ...announcement(prepared, backend)].forEach(say);
       execution = await execute(prepared, folder, backend, { progress, signal });
-    } catch (error) {
-      if (signal.aborted && error === signal.reason) return INTERRUPTED_EXIT_CODE;
-      throw error;
     } finally {
       await backend?.close();
     }
@@ -57,7 +57,6 @@ export async function runEval(request: EvalRequest): Promise<number> {
     process.stdout.write(request.json ? inertJson(summary) : report(summary));
     resumeAdvice(summary, prepared, request).forEach(say);
     if (error !== undefined) throw error;
-    if (signal.aborted) return INTERRUPTED_EXIT_CODE;
     return summary.null_count + summary.unfinished_count + summary.skipped_tasks.length > 0 ? 1 : 0;
   });
 }

@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { LocalPool, openNode } from "@slotpool/node";
 import { openFolderStore } from "@slotpool/store";
-import { counted } from "../display/words.ts";
+import { counted } from "../../terminal/words.ts";
 import type { Backend } from "./backend.ts";
 import { type Leasing, runLeased } from "./leased-rollouts.ts";
 

@@ -1,8 +1,8 @@
 import { RemotePool, SchedulerClient } from "@slotpool/client";
 import { SlotpoolError } from "@slotpool/protocol";
 import { request } from "undici";
+import { counted } from "../../terminal/words.ts";
 import type { Settings } from "../config/settings.ts";
-import { counted } from "../display/words.ts";
 import type { Backend } from "./backend.ts";
 import { runLeased } from "./leased-rollouts.ts";
 import { checkPool, OUTAGE_PATIENCE_MS, type PoolNode, slotsOf } from "./pool-check.ts";

@@ -1,8 +1,8 @@
 import type { Failure, RunStatus, Stage } from "@slotpool/protocol";
 import { createLogUpdate } from "log-update";
-import { inertLine } from "../results/inert.ts";
+import { inertLine } from "../../terminal/inert.ts";
+import { duration, listCounts } from "../../terminal/words.ts";
 import type { Row, Trial } from "../results/run-info.ts";
-import { duration, listCounts } from "./words.ts";
 
 const LIVE_REFRESH_MS = 200;
 /** Without a terminal: how often a status line is logged, and at most a reason for waiting. */

@@ -1,7 +1,7 @@
-import { inertLine } from "../results/inert.ts";
+import { inertLine } from "../../terminal/inert.ts";
+import { counted, listCounts, percent } from "../../terminal/words.ts";
 import type { Interval } from "../results/statistics.ts";
 import type { Summary, TaskSummary } from "../results/summary.ts";
-import { counted, listCounts, percent } from "./words.ts";
 
 const MAX_TASK_ROWS = 100;
 const MAX_NAME_LENGTH = 48;

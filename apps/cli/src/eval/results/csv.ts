@@ -1,5 +1,5 @@
 import { stringify } from "csv-stringify/sync";
-import { inertLine } from "./inert.ts";
+import { inertLine } from "../../terminal/inert.ts";
 import { hasError, type Row } from "./run-info.ts";
 
 const COLUMNS = [

@@ -2,8 +2,8 @@ import { existsSync } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import { messageOf, SlotpoolError } from "@slotpool/protocol";
+import { inertFileName } from "../../terminal/inert.ts";
 import type { EvalConfig } from "../config/schema.ts";
-import { inertFileName } from "./inert.ts";
 
 /** Where an eval would like to write, and whether `_2`, `_3`… will do if that is taken. */
 export interface FolderChoice {

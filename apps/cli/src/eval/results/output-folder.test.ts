@@ -3,10 +3,10 @@ import { join } from "node:path";
 import { failedResult, type RolloutResult, SlotpoolError } from "@slotpool/protocol";
 import { expect, test } from "vitest";
 import { tempDir } from "../../../../../test/support/temp.ts";
+import { inertFileName } from "../../terminal/inert.ts";
 import { EvalConfig } from "../config/schema.ts";
 import { report } from "../display/report.ts";
 import { chooseFolder, claimFolder } from "./folder-name.ts";
-import { inertFileName } from "./inert.ts";
 import { OutputFolder } from "./output-folder.ts";
 import { Row } from "./run-info.ts";
 

@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { appendFile, mkdir, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
+import { inertFileName, inertJson, inertLines } from "../../terminal/inert.ts";
 import type { EvalConfig } from "../config/schema.ts";
 import { resultsCsv } from "./csv.ts";
 import {
@@ -11,7 +12,6 @@ import {
   TRIALS_FOLDER,
   writeAtomically,
 } from "./files.ts";
-import { inertFileName, inertJson, inertLines } from "./inert.ts";
 import { type Outcome, perfTrace, Row, runInfo, sortRows, type Trial } from "./run-info.ts";
 import type { EvalState, FarmRun } from "./state.ts";
 import { type SkippedTask, type Summary, summarize } from "./summary.ts";
