@@ -1,63 +1,47 @@
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { type AddressInfo, createServer } from "node:net";
-import { tmpdir } from "node:os";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { onFreePorts, startServer, type TestServer } from "./servers.ts";
 
-export interface TestRedis {
+export interface TestRedis extends TestServer {
+  /** Plain, and with no password, whatever the options. */
   url: string;
-  /** Resolves once the server has exited. Stopping twice succeeds. */
-  stop(): Promise<void>;
+  port: number;
 }
 
-const PORT_ATTEMPTS = 5;
+export interface TestRedisOptions {
+  /** Lines of redis.conf, or of sentinel.conf. */
+  config?: string[];
+  sentinel?: boolean;
+  /** Paths of PEM files. With them it speaks only TLS. */
+  tls?: { ca: string; cert: string; key: string };
+  /** For a Redis that comes back where another was. */
+  port?: number;
+}
 
 /** A real redis-server on a free loopback port, which keeps nothing on disk. */
-export async function startRedis(): Promise<TestRedis> {
-  for (let attempt = 1; ; attempt++) {
-    try {
-      return await startOn(await freePort());
-    } catch (error) {
-      // Another process can take the port between our probe and Redis's bind.
-      if (attempt === PORT_ATTEMPTS || !/already in use/.test(String(error))) throw error;
-    }
-  }
+export function startRedis(options: TestRedisOptions = {}): Promise<TestRedis> {
+  return onFreePorts(1, async ([freePort]) => {
+    const port = options.port ?? (freePort as number);
+    const argsFor = (folder: string): string[] => {
+      const file = join(folder, "redis.conf");
+      writeFileSync(file, `${configOf(port, options).join("\n")}\n`);
+      return options.sentinel ? [file, "--sentinel"] : [file];
+    };
+    const server = await startServer("redis-server", argsFor, /Ready to accept|\+monitor master/);
+    return { ...server, url: `redis://127.0.0.1:${port}`, port };
+  });
 }
 
-async function freePort(): Promise<number> {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address() as AddressInfo;
-  await once(server.close(), "close");
-  return port;
-}
-
-function startOn(port: number): Promise<TestRedis> {
-  const child = spawn("redis-server", ["--bind", "127.0.0.1", "--port", `${port}`, "--save", ""], {
-    cwd: tmpdir(),
-    env: { ...process.env, LC_ALL: "C" },
-    stdio: ["ignore", "pipe", "inherit"],
-  });
-  const kill = (): void => void child.kill("SIGKILL");
-  process.once("exit", kill);
-  const closed = new Promise((resolve) => child.once("close", resolve));
-  const stop = async (): Promise<void> => {
-    process.off("exit", kill);
-    kill();
-    await closed;
-  };
-
-  return new Promise((resolve, reject) => {
-    let log = "";
-    child.stdout.on("data", (chunk) => {
-      log = (log + chunk).slice(-8192);
-      if (log.includes("Ready to accept")) resolve({ url: `redis://127.0.0.1:${port}`, stop });
-    });
-    child.once("error", (cause) => {
-      reject(new Error("Cannot run redis-server. scripts/test installs it.", { cause }));
-    });
-    child.once("close", () => {
-      process.off("exit", kill);
-      reject(new Error(`redis-server exited before it was ready:\n${log}`));
-    });
-  });
+function configOf(port: number, { config = [], sentinel, tls }: TestRedisOptions): string[] {
+  const listening = tls
+    ? [
+        "port 0",
+        `tls-port ${port}`,
+        `tls-ca-cert-file "${tls.ca}"`,
+        `tls-cert-file "${tls.cert}"`,
+        `tls-key-file "${tls.key}"`,
+        "tls-replication yes",
+      ]
+    : [`port ${port}`];
+  return ["bind 127.0.0.1", ...listening, ...(sentinel ? [] : ['save ""']), ...config];
 }
