@@ -1,4 +1,7 @@
 // The model client against a scripted server. No sandbox is needed.
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { setTimeout as sleep } from "node:timers/promises";
 import { ModelConfig } from "@slotpool/protocol";
 import { describe, expect, onTestFinished, test } from "vitest";
 import type { ChatOutcome } from "../packages/rollout/src/model/chat.ts";
@@ -218,4 +221,26 @@ describe("checkModel", () => {
       message: expect.stringContaining(`${url} (ECONNREFUSED)`),
     });
   });
+});
+
+test("a reply that keeps streaming is not silence, and one that stalls is", async () => {
+  const chunk = (choice) => `data: ${JSON.stringify({ choices: [choice] })}\n\n`;
+  const server = createServer(async (request, response) => {
+    response.write(chunk({ delta: { content: "a" } }));
+    if (request.url?.startsWith("/stalls")) return;
+    for (let count = 0; count < 50; count++) {
+      await sleep(100);
+      response.write(chunk({ delta: { content: "a" } }));
+    }
+    response.end(`${chunk({ delta: {}, finish_reason: "stop" })}data: [DONE]\n\n`);
+  }).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  onTestFinished(() => server.close().closeAllConnections());
+  const askAt = (path) =>
+    ask(modelAt(`http://127.0.0.1:${server.address().port}/${path}`), { silenceMs: 4000 });
+
+  expect(await Promise.allSettled([askAt("streams"), askAt("stalls")])).toMatchObject([
+    { value: { completion: { content: "a".repeat(51) } } },
+    { reason: { code: "model_timeout" } },
+  ]);
 });

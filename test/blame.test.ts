@@ -51,9 +51,10 @@ describe("the agent's result", () => {
     const task = harborTask(rewardIf("test -f /app/done && ! pgrep -f 'sleep 612[3]'"), {
       toml: "[agent]\ntimeout_sec = 8",
     });
-    const { result } = await rollOut([task], ["touch /app/done; sleep 6123"]);
+    const { result } = await rollOut([task], ["touch /app/done; echo $((6 * 7)); sleep 6123"]);
     expect(result).toMatchObject({ reward: 1, limitsHit: ["agent_time"], ...neverRetried });
     expect(result.agent.terminationReason).toBe("step_timeout");
+    expect(result.read("terminal_logs/terminal.log")).toContain("42\n[timed out]");
     expect(result.agent.promptTokens).toBeGreaterThan(0);
   });
 
@@ -86,6 +87,13 @@ describe("the agent's result", () => {
       dockerfile: "RUN mkdir /tests && echo original > /tests/fixture",
     });
     expect((await rollOut([task], ["echo changed > /tests/fixture"])).result.reward).toBe(1);
+  });
+
+  test("planted files are cleared from volumes too", async () => {
+    const task = harborTask(rewardIf("! test -e /tests/x && ! test -e /logs/verifier/x"), {
+      dockerfile: "VOLUME /tests /logs/verifier",
+    });
+    expect((await rollOut([task], ["touch /tests/x /logs/verifier/x"])).result.reward).toBe(1);
   });
 
   test("bulky logs and links neither hide the verdict nor leave the sandbox", async () => {

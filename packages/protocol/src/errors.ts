@@ -41,7 +41,7 @@ const CAUSES = {
    * only for an unsolved task, and then failing would earn the agent another try.
    */
   verifier_broken: { status: 502, retry: false },
-  /** The verifier cannot get or start its tools, in an untouched sandbox too. */
+  /** The verifier cannot download its tools, in an untouched sandbox too. */
   verifier_tools_unavailable: { status: 502, retry: true },
   cancelled: { status: 409, retry: false },
   internal: { status: 500, retry: true },

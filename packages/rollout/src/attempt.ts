@@ -206,7 +206,7 @@ export class Attempt {
 }
 
 function causeOf({ kind }: NoVerdict): Cause {
-  return kind === "tools_missing" ? "verifier_tools_unavailable" : "verifier_broken";
+  return kind === "download_failed" ? "verifier_tools_unavailable" : "verifier_broken";
 }
 
 function brokenVerifier(first: NoVerdict, control: NoVerdict): SlotpoolError {
@@ -214,6 +214,6 @@ function brokenVerifier(first: NoVerdict, control: NoVerdict): SlotpoolError {
   return new SlotpoolError(
     causeOf(control),
     `The verifier ${first.reason}. In an untouched sandbox it ${again}, so the agent is not to ` +
-      "blame. Its output is in verifier-untouched/test-stdout.txt.",
+      "blame. What it printed there is in verifier-untouched/.",
   );
 }

@@ -14,7 +14,7 @@ import type { CallRecord, Transcript } from "./transcript.ts";
 
 const MAX_PARSE_ERRORS = 3;
 /** However short the agent's limit, a server has this long to answer before it is to blame. */
-const MIN_CALL_TIMEOUT_MS = 10_000;
+const MIN_SILENCE_MS = 10_000;
 
 const INVALID_ARGUMENTS =
   "Error: The arguments are not a valid JSON object, so the call was not run. Send it again; " +
@@ -49,6 +49,7 @@ export class ToolLoop {
 
     let reason = this.limitReached();
     while (reason === undefined) reason = (await this.takeTurn()) ?? this.limitReached();
+    this.shells.checkBackground();
     if (reason !== "step_timeout" && !this.clock.expired) return reason;
     await unlessAborted(this.shells.killBlocking(), this.context.signal);
     return "step_timeout";
@@ -101,10 +102,9 @@ export class ToolLoop {
         maxTokens: config.maxCompletionTokens,
       },
       {
-        timeoutMs: Math.min(
-          config.model.requestTimeoutMs,
-          Math.max(context.timeLimitMs, MIN_CALL_TIMEOUT_MS),
-        ),
+        timeoutMs: config.model.requestTimeoutMs,
+        // While a reply streams, its length is the agent's doing.
+        silenceMs: Math.max(context.timeLimitMs, MIN_SILENCE_MS),
         signal: context.signal,
         onRequest: (request) => {
           transcript.lastExchange = { request, response: null };
@@ -163,7 +163,9 @@ export class ToolLoop {
     }
     if (call.invalidArguments !== undefined) return INVALID_ARGUMENTS;
     counts.toolCalls++;
-    return this.toolbox.run(call.name, call.arguments, signal);
+    return this.toolbox.run(call.name, call.arguments, signal, (output) => {
+      call.result = withNote(output, this.clock.expired ? "[timed out]" : "[interrupted]");
+    });
   }
 }
 

@@ -1,15 +1,9 @@
+// Signs that a verifier could not get or start its own tools. They are narrow on purpose: a check
+// that the agent's program exists, or that its server answers, fails in an untouched sandbox too,
+// and must stay a 0.
 import { stripVTControlCharacters } from "node:util";
 
-/**
- * Signs that a verifier could not get or start its own tools. They are narrow on purpose: a check
- * that the agent's program exists, or that its server answers, fails in an untouched sandbox too,
- * and must stay a 0.
- */
-const SIGNS = [
-  /\b(?:pytest|uvx?|pip3?|bats|jest|mocha|vitest|npx): (?:command )?not found/,
-  /No module named '?(?:pytest|pip)\b/,
-  /Failed to spawn: `pytest`/,
-  /pytest: error: unrecognized arguments/,
+const DOWNLOAD_FAILED = [
   /^E: (?:Failed to fetch|Unable to fetch|Unable to locate package|Package .* no installation)/,
   /^ERROR: (?:No matching distribution|Could not (?:find a version|install packages))/,
   /^(?:error:|\s*×) (?:Failed to (?:download|fetch)|Request failed|No solution found)/,
@@ -18,12 +12,28 @@ const SIGNS = [
   /^curl: \((?:7|28)\) Failed to connect to (?!localhost |127\.|0\.0\.0\.0 |::1 )/,
 ];
 
+const NO_TEST_RUNNER = [
+  /\b(?:pytest|uvx?): (?:command )?not found/,
+  /No module named '?pytest\b/,
+  /Failed to spawn: `pytest`/,
+  /pytest: error: unrecognized arguments/,
+];
+
 const MAX_LINE_CHARACTERS = 300;
 
-/** The last line of a verifier's output that shows its tools to be missing. */
-export function findMissingTools(output: string): string | undefined {
-  return stripVTControlCharacters(output)
+export interface MissingTools {
+  /** Unlike a runner that is simply absent, this may pass with time. */
+  downloadFailed: boolean;
+  evidence: string;
+}
+
+export function findMissingTools(output: string): MissingTools | undefined {
+  const lines = stripVTControlCharacters(output)
     .split(/\r?\n/)
-    .map((line) => line.slice(0, MAX_LINE_CHARACTERS))
-    .findLast((line) => SIGNS.some((sign) => sign.test(line)));
+    .map((line) => line.slice(0, MAX_LINE_CHARACTERS));
+  const lastWith = (signs: RegExp[]): string | undefined =>
+    lines.findLast((line) => signs.some((sign) => sign.test(line)))?.trim();
+  const download = lastWith(DOWNLOAD_FAILED);
+  const evidence = download ?? lastWith(NO_TEST_RUNNER);
+  return evidence === undefined ? undefined : { downloadFailed: download !== undefined, evidence };
 }

@@ -25,6 +25,13 @@ import {
 const MAX_OUTPUT_BYTES = 4 * 1024 * 1024;
 const CLEAR_TIMEOUT_MS = 120_000;
 
+/** A folder that is a volume can be emptied, but not removed. */
+const CLEAR_SCRIPT = `
+is_empty() { left=$(ls -A "$1") && [ -z "$left" ]; }
+rm -rf /tests || is_empty /tests || exit
+rm -rf ${VERIFIER_LOGS} || is_empty ${VERIFIER_LOGS} || exit
+mkdir -p -m 777 ${VERIFIER_LOGS}`;
+
 interface VerifierRun {
   box: TaskSandbox;
   timeLimitMs: number;
@@ -38,7 +45,11 @@ export async function runVerifier(
   options: { timeLimitMs: number; folder: string },
 ): Promise<VerifierOutcome> {
   const { verifier } = box.task;
-  const run: VerifierRun = { box, timeLimitMs: options.timeLimitMs, logs: new Map() };
+  const run: VerifierRun = {
+    box,
+    timeLimitMs: options.timeLimitMs,
+    logs: new Map([[OUTPUT_FILE, Buffer.alloc(0)]]),
+  };
   try {
     return await (verifier.kind === "expected-output"
       ? compareOutput(run, verifier)
@@ -60,10 +71,12 @@ async function compareOutput(
   { command, expected }: Extract<Verifier, { kind: "expected-output" }>,
 ): Promise<VerifierOutcome> {
   const result = await execute(run, { command });
-  run.logs.set("test-stderr.txt", Buffer.from(outputText(result.stderr)));
-  return result.exitCode === null
+  const { exitCode } = result;
+  const [stdout, stderr] = [outputText(result.stdout), outputText(result.stderr)];
+  run.logs.set("test-stderr.txt", Buffer.from(stderr));
+  return exitCode === null
     ? unfinished(result, run)
-    : readOutputVerdict(outputText(result.stdout), result.exitCode, expected);
+    : readOutputVerdict({ stdout, stderr, exitCode }, expected);
 }
 
 async function runTests(
@@ -89,17 +102,16 @@ async function runTests(
   if (result.exitCode === null) return unfinished(result, run);
   if (verifier.kind === "pytest-summary") return readPytestVerdict(outputText(result.stdout));
   return readRewardFileVerdict(
-    String(logs.get(OUTPUT_FILE)),
+    { output: String(logs.get(OUTPUT_FILE)), exitCode: result.exitCode },
     Object.fromEntries(VERDICT_FILES.map((name) => [name, logs.get(name)?.toString()])),
   );
 }
 
 async function clearPlantedFiles({ sandbox, signal }: TaskSandbox): Promise<void> {
-  const command = `rm -rf /tests ${VERIFIER_LOGS} && mkdir -p -m 777 ${VERIFIER_LOGS}`;
   const { exitCode, outcome, stdout } = await runCommand(
     sandbox,
     {
-      command,
+      command: CLEAR_SCRIPT,
       user: "0",
       cwd: "/",
       fresh: true,

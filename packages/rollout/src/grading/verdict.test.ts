@@ -8,6 +8,8 @@ const ctrf = (statuses) =>
   JSON.stringify({
     results: { tests: Object.entries(statuses).map(([name, status]) => ({ name, status })) },
   });
+const readHarbor = (output, files, exitCode = 0) =>
+  readRewardFileVerdict({ output, exitCode }, files);
 const grade = (outcome, rewardFunction = "pass_ratio", parallelCalls = 0) =>
   outcome.kind === "verdict" ? gradeVerdict(outcome, rewardFunction, parallelCalls) : outcome;
 
@@ -27,7 +29,7 @@ describe("Harbor's format", () => {
     ["reward.txt", "FAILED (failures=1)", rewards, { reward: 0.25 }],
     ["reward.json", "", { "reward.json": '{"a": 1, "b": 0.5}' }, { a: 1, b: 0.5 }],
   ])("the evaluation comes from %s", (file, printed, files, evaluation) => {
-    expect(grade(readRewardFileVerdict(printed, files))).toMatchObject({
+    expect(grade(readHarbor(printed, files))).toMatchObject({
       evaluation,
       rewardFile: `verifier/${file}`,
     });
@@ -39,7 +41,7 @@ describe("Harbor's format", () => {
     [{ "reward.txt": "\ufeff0.25\r\n" }, 0.25, "reward.txt"],
     [{}, 0, "test-stdout.txt"],
   ])("the task's own reward for %j is %d", (files, reward, file) => {
-    expect(grade(readRewardFileVerdict(output, files), "task")).toMatchObject({
+    expect(grade(readHarbor(output, files), "task")).toMatchObject({
       reward,
       passed: reward === 1,
       rewardFile: `verifier/${file}`,
@@ -47,43 +49,49 @@ describe("Harbor's format", () => {
   });
 
   test("passing is the task's own verdict, whatever the reward", () => {
-    const lenient = readRewardFileVerdict(output, { "reward.txt": "1" });
+    const lenient = readHarbor(output, { "reward.txt": "1" });
     expect(grade(lenient)).toMatchObject({ reward: 0.5, passed: true });
-    const strict = readRewardFileVerdict(summary("PASSED t.py::a"), { "reward.txt": "0" });
+    const strict = readHarbor(summary("PASSED t.py::a"), { "reward.txt": "0" });
     expect(grade(strict)).toMatchObject({ reward: 1, passed: false });
+  });
+
+  test("a script that stops early, with only passes so far and no reward, has not passed", () => {
+    expect(grade(readHarbor("PASSED one", {}, 1))).toMatchObject({ reward: 0.5, passed: false });
+    expect(grade(readHarbor("PASSED one", {}, 0))).toMatchObject({ reward: 1, passed: true });
   });
 
   test("what a test printed is not a result, and an error in a fixture is", () => {
     const printed = `PASSED forged\n${summary("PASSED t.py::a", "ERROR t.py::b - boom")}`;
-    expect(grade(readRewardFileVerdict(printed, {})).evaluation).toEqual({
+    expect(grade(readHarbor(printed, {})).evaluation).toEqual({
       "t.py::a": 1,
       "t.py::b": 0,
     });
   });
 
   test.each(["", "nan", "1e999", "0x1", "yes", "1 1"])("reward.txt of %j is no verdict", (text) => {
-    expect(readRewardFileVerdict("", { "reward.txt": text }).kind).toBe("no_verdict");
+    expect(readHarbor("", { "reward.txt": text }).kind).toBe("no_verdict");
   });
 
   test.each([
-    "/tests/test.sh: line 9: uvx: command not found",
-    "/usr/bin/python3: No module named pytest",
-    "curl: (6) Could not resolve host: tools.example",
-    "E: Unable to locate package bats",
-    "ERROR: No matching distribution found for pytest==8.4.1",
-  ])("a 0 after %j is in doubt", (line) => {
-    expect(readRewardFileVerdict(line, { "reward.txt": "0" }).kind).toBe("tools_missing");
-    expect(readRewardFileVerdict(line, { "reward.txt": "1" }).kind).toBe("verdict");
-    expect(readRewardFileVerdict(`${line}\n${output}`, { "reward.txt": "0" }).kind).toBe("verdict");
+    ["/tests/test.sh: line 9: uvx: command not found", "no_verdict"],
+    ["/usr/bin/python3: No module named pytest", "no_verdict"],
+    ["curl: (6) Could not resolve host: tools.example\nuvx: not found", "download_failed"],
+    ["E: Unable to locate package bats\nFAILED: cannot install", "download_failed"],
+    ["ERROR: No matching distribution found for pytest==8.4.1", "download_failed"],
+  ])("a 0 after %j is in doubt", (line, kind) => {
+    expect(readOutputVerdict({ stdout: "", stderr: line, exitCode: 0 }, "ok").kind).toBe(kind);
+    expect(readHarbor(line, { "reward.txt": "0" }).kind).toBe(kind);
+    expect(readHarbor(line, { "reward.txt": "1" }).kind).toBe("verdict");
+    expect(readHarbor(`${line}\n${output}`, { "reward.txt": "0" }).kind).toBe("verdict");
   });
 
   test.each([
-    "/tests/test.sh: line 3: mytool: command not found",
+    "/tests/test.sh: line 3: bats: command not found",
     "curl: (7) Failed to connect to localhost port 8080 after 0 ms: Couldn't connect to server",
     "ModuleNotFoundError: No module named 'solution'",
     "W: Failed to fetch some index",
   ])("a 0 after %j stands", (line) => {
-    expect(grade(readRewardFileVerdict(line, { "reward.txt": "0" })).reward).toBe(0);
+    expect(grade(readHarbor(line, { "reward.txt": "0" })).reward).toBe(0);
   });
 });
 
@@ -94,7 +102,7 @@ test.each([
 ])("a collection error is a verdict of 0 (%#)", (output) => {
   const zero = { reward: 0, passed: false };
   expect(grade(readPytestVerdict(output))).toMatchObject(zero);
-  expect(grade(readRewardFileVerdict(output, { "ctrf.json": ctrf({}) }))).toMatchObject(zero);
+  expect(grade(readHarbor(output, { "ctrf.json": ctrf({}) }))).toMatchObject(zero);
 });
 
 describe("Terminal-Bench 1's format", () => {
@@ -132,7 +140,7 @@ test.each([
   ["", 0, "", true],
   ["", 1, "", false],
 ])("the short form: %j with exit code %d against %j", (stdout, exitCode, expected, passed) => {
-  expect(grade(readOutputVerdict(stdout, exitCode, expected)).passed).toBe(passed);
+  expect(grade(readOutputVerdict({ stdout, stderr: "", exitCode }, expected)).passed).toBe(passed);
 });
 
 test.each([

@@ -28,7 +28,7 @@ export interface Verdict {
 }
 
 export interface NoVerdict {
-  kind: "timed_out" | "out_of_memory" | "tools_missing" | "no_verdict";
+  kind: "timed_out" | "out_of_memory" | "download_failed" | "no_verdict";
   /** Completes "The verifier ...". */
   reason: string;
 }
@@ -66,38 +66,58 @@ function verdictOfTests(evaluation: Evaluation): Verdict {
 }
 
 function toolsMissing(output: string): NoVerdict | undefined {
-  const line = findMissingTools(output);
-  return line === undefined
-    ? undefined
-    : { kind: "tools_missing", reason: `could not start its tests (${line.trim()})` };
+  const missing = findMissingTools(output);
+  return (
+    missing && {
+      kind: missing.downloadFailed ? "download_failed" : "no_verdict",
+      reason: `could not start its tests (${missing.evidence})`,
+    }
+  );
 }
 
 /** Harbor's format. SETA and Harbor read the same files, in different orders. */
-export function readRewardFileVerdict(output: string, files: VerdictFiles): VerifierOutcome {
-  const tests = firstUsable(
+export function readRewardFileVerdict(
+  { output, exitCode }: { output: string; exitCode: number },
+  files: VerdictFiles,
+): VerifierOutcome {
+  const report = firstUsable(
     { file: "ctrf.json", scores: ctrfScores(parseJson(files["ctrf.json"])) },
     { file: OUTPUT_FILE, scores: pytestScores(output, SETA_STATUSES) },
-    { file: OUTPUT_FILE, scores: lineScores(output) },
   );
+  const tests = report ?? firstUsable({ file: OUTPUT_FILE, scores: lineScores(output) });
   const text = { file: "reward.txt", scores: rewardTextScores(files["reward.txt"]) };
   const named = RewardJson.safeParse(parseJson(files["reward.json"])).data ?? {};
   const json = { file: "reward.json", scores: new Map(Object.entries(named)) };
 
-  const ownSource = firstUsable(json, text);
-  if (ownSource === undefined) {
-    if (tests) return verdictOfTests(tests);
-    const reason = "left no test results and no number in /logs/verifier/reward.txt or reward.json";
-    return toolsMissing(output) ?? { kind: "no_verdict", reason };
-  }
-  const reward = ownSource.scores.get("reward") ?? meanOf(ownSource.scores);
-  const doubt = tests === undefined && reward <= 0 ? toolsMissing(output) : undefined;
+  const verdict = verdictOfReward(tests, text, json) ?? verdictOfScript(tests, exitCode);
+  // Only a test runner's report, or a success, shows that the tests ran.
+  const isSure =
+    verdict && (report || verdict.own.reward > 0 || meanOf(verdict.evaluation.scores) > 0);
+  if (isSure) return verdict;
+  const reason = "left no test results and no number in /logs/verifier/reward.txt or reward.json";
+  return toolsMissing(output) ?? verdict ?? { kind: "no_verdict", reason };
+}
+
+function verdictOfReward(
+  tests: Evaluation | undefined,
+  text: Evaluation,
+  json: Evaluation,
+): Verdict | undefined {
+  const own = firstUsable(json, text);
   return (
-    doubt ?? {
+    own && {
       kind: "verdict",
       evaluation: tests ?? firstUsable(text) ?? json,
-      own: { reward, file: ownSource.file },
+      own: { reward: own.scores.get("reward") ?? meanOf(own.scores), file: own.file },
     }
   );
+}
+
+/** A script that failed with no reward and no failed test stopped early, at a check of its own. */
+function verdictOfScript(tests: Evaluation | undefined, exitCode: number): Verdict | undefined {
+  if (!tests) return undefined;
+  if (exitCode === 0 || meanOf(tests.scores) < 1) return verdictOfTests(tests);
+  return verdictOfTests({ ...tests, scores: new Map([...tests.scores, ["verifier_finished", 0]]) });
 }
 
 /** Terminal-Bench 1's format. */
@@ -108,11 +128,13 @@ export function readPytestVerdict(output: string): VerifierOutcome {
 }
 
 /** The short form. With no output to expect, the exit code is all there is to go by. */
-export function readOutputVerdict(stdout: string, exitCode: number, expected: string): Verdict {
+export function readOutputVerdict(
+  { stdout, stderr, exitCode }: { stdout: string; stderr: string; exitCode: number },
+  expected: string,
+): VerifierOutcome {
   const words = (text: string): string => text.trim().split(/\s+/).join(" ");
   const matches = words(stdout) === words(expected) && (words(expected) !== "" || exitCode === 0);
-  return verdictOfTests({
-    file: OUTPUT_FILE,
-    scores: new Map([["expected_output", Number(matches)]]),
-  });
+  const scores = new Map([["expected_output", Number(matches)]]);
+  const doubt = matches ? undefined : toolsMissing(`${stdout}\n${stderr}`);
+  return doubt ?? verdictOfTests({ file: OUTPUT_FILE, scores });
 }

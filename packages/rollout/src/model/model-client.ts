@@ -14,6 +14,7 @@ const MAX_RETRY_AFTER_MS = 600_000;
 export interface CallOptions {
   /** For each try. */
   timeoutMs: number;
+  silenceMs?: number;
   signal: AbortSignal;
   /** Hears the body, once, before it is sent. */
   onRequest(body: Fields): void;
@@ -57,9 +58,9 @@ export class ModelClient {
   }
 
   private async tryOnce(body: string, options: CallOptions): Promise<ChatOutcome | Transient> {
-    const { timeoutMs, signal } = options;
+    const { timeoutMs, silenceMs, signal } = options;
     const route = "chat/completions";
-    const reply = await exchange(this.endpoint, { route, body, timeoutMs, signal });
+    const reply = await exchange(this.endpoint, { route, body, timeoutMs, silenceMs, signal });
     return "kind" in reply ? reply : judgeReply(this.endpoint, reply);
   }
 }

@@ -21,6 +21,8 @@ export class BlockingProcess implements Process {
   private command: Command | undefined;
   private streamedBytes = 0;
   private state: Reading["state"] = "running";
+  /** Why the sandbox could not see the command to its end. */
+  failure: unknown;
 
   constructor(sandbox: Sandbox, launch: Pick<ExecRequest, "command" | "user">) {
     this.command = sandbox.exec(
@@ -35,8 +37,9 @@ export class BlockingProcess implements Process {
     );
     this.ended = this.command.result.then((result) => this.finish(result));
     // A failure is thrown by the next read, which may never come.
-    this.ended.catch(() => {
+    this.ended.catch((error: unknown) => {
       this.state = "broken";
+      this.failure = error;
     });
   }
 
@@ -51,6 +54,11 @@ export class BlockingProcess implements Process {
     return state === "running" && this.streamedBytes === HEAD_BYTES
       ? { state, output: withNote(output, "[Later output is held back until the command ends.]") }
       : { state, output };
+  }
+
+  /** What has come since the last reading, for a caller that cannot wait. */
+  takeUnread(): string {
+    return this.unread.take(true);
   }
 
   async kill(): Promise<void> {

@@ -12,6 +12,9 @@ export const MAX_WAIT_SECONDS = 10;
 const MAX_RESULT_CHARACTERS = 8000;
 const WRITE_TIMEOUT_MS = 30_000;
 
+/** Hears what a command had printed when the wait for it was aborted. */
+export type OnCutShort = (output: string) => void;
+
 /** The six shell tools, on one sandbox. Each method returns the text that the model gets. */
 export class Shells {
   private readonly table = new ProcessTable();
@@ -25,12 +28,20 @@ export class Shells {
     private readonly handOverMs = HAND_OVER_MS,
   ) {}
 
-  async run(id: string, command: string, signal: AbortSignal): Promise<string> {
+  async run(
+    id: string,
+    command: string,
+    signal: AbortSignal,
+    onCutShort?: OnCutShort,
+  ): Promise<string> {
     await this.table.makeRoom(signal);
     signal.throwIfAborted();
     const process = new BlockingProcess(this.sandbox, { command, user: this.user });
     this.blocking.add(process);
-    const reading = await process.read(this.handOverMs, signal);
+    const reading = await process.read(this.handOverMs, signal).catch((error: unknown) => {
+      if (signal.aborted) onCutShort?.(clip(process.takeUnread(), "no copy was saved"));
+      throw error;
+    });
 
     if (reading.state === "running") {
       const name = await this.table.add(id, process, signal);
@@ -99,6 +110,14 @@ export class Shells {
     return `Wrote ${Buffer.byteLength(content)} bytes to ${path}.`;
   }
 
+  /** Throws if we lost a command that had moved to the background, though no tool asked after it. */
+  checkBackground(): void {
+    for (const each of this.blocking) {
+      const failure = each instanceof BlockingProcess ? each.failure : undefined;
+      if (failure !== undefined && !isAgentsDoing(failure)) throw failure;
+    }
+  }
+
   /** Returns once every blocking command is dead. Terminals are left alone. */
   async killBlocking(): Promise<void> {
     const outcomes = await Promise.allSettled([...this.blocking].map((each) => each.kill()));
@@ -131,13 +150,18 @@ export class Shells {
         throw error;
       },
     );
-    // Neither cut leaves half of a surrogate pair.
-    const half = MAX_RESULT_CHARACTERS / 2;
-    const head = output.slice(0, half).replace(/\p{Cs}$/u, "");
-    const tail = output.slice(-half).replace(/^\p{Cs}/u, "");
-    const leftOut = output.length - head.length - tail.length;
-    return `${head}\n[${leftOut} characters left out; ${copy}]\n${tail}`;
+    return clip(output, copy);
   }
+}
+
+function clip(output: string, whereTheRestIs: string): string {
+  if (output.length <= MAX_RESULT_CHARACTERS) return output;
+  // Neither cut leaves half of a surrogate pair.
+  const half = MAX_RESULT_CHARACTERS / 2;
+  const head = output.slice(0, half).replace(/\p{Cs}$/u, "");
+  const tail = output.slice(-half).replace(/^\p{Cs}/u, "");
+  const leftOut = output.length - head.length - tail.length;
+  return `${head}\n[${leftOut} characters left out; ${whereTheRestIs}]\n${tail}`;
 }
 
 function underId(asked: string, given: string): string {

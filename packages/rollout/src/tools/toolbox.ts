@@ -3,7 +3,7 @@ import { z } from "zod";
 import type { Fields, ToolDefinition } from "../model/chat.ts";
 import { withoutNulls } from "../model/json.ts";
 import { ALL_NOTES, type Notes } from "./notes.ts";
-import { HAND_OVER_MS, MAX_WAIT_SECONDS, type Shells } from "./shells.ts";
+import { HAND_OVER_MS, MAX_WAIT_SECONDS, type OnCutShort, type Shells } from "./shells.ts";
 import { isAgentsDoing, ToolError } from "./tool-error.ts";
 import { unlessAborted } from "./waiting.ts";
 
@@ -11,6 +11,7 @@ interface Workbench {
   shells: Shells;
   notes: Notes;
   signal: AbortSignal;
+  onCutShort?: OnCutShort;
 }
 
 interface Tool {
@@ -66,8 +67,8 @@ const TOOLS: Record<ToolName, Tool> = {
         true,
       ),
     },
-    ({ id, command, block }, { shells, signal }) =>
-      block ? shells.run(id, command, signal) : shells.start(id, command, signal),
+    ({ id, command, block }, { shells, signal, onCutShort }) =>
+      block ? shells.run(id, command, signal, onCutShort) : shells.start(id, command, signal),
   ),
   shell_view: tool(
     "Get what a background command has printed since you last looked, or the screen of a " +
@@ -136,7 +137,7 @@ export class Toolbox {
 
   constructor(
     names: readonly ToolName[],
-    private readonly bench: Omit<Workbench, "signal">,
+    private readonly bench: Omit<Workbench, "signal" | "onCutShort">,
   ) {
     this.tools = new Map(names.map((name) => [name, TOOLS[name]]));
     this.definitions = [...this.tools].map(([name, { description, schema }]) => {
@@ -146,7 +147,12 @@ export class Toolbox {
   }
 
   /** The result for the model. Throws only a failure of ours, or the signal's reason. */
-  async run(name: string, args: Fields, signal: AbortSignal): Promise<string> {
+  async run(
+    name: string,
+    args: Fields,
+    signal: AbortSignal,
+    onCutShort?: OnCutShort,
+  ): Promise<string> {
     signal.throwIfAborted();
     const tool = this.tools.get(name);
     if (tool === undefined) {
@@ -154,7 +160,7 @@ export class Toolbox {
       return `Error: There is no tool "${name.slice(0, 100)}". The tools are: ${known}.`;
     }
     try {
-      const result = tool.run(args, { ...this.bench, signal });
+      const result = tool.run(args, { ...this.bench, signal, onCutShort });
       return await unlessAborted(Promise.resolve(result), signal);
     } catch (error) {
       signal.throwIfAborted();
