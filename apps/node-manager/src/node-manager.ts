@@ -1,5 +1,6 @@
 import { SchedulerClient } from "@slotpool/client";
 import { type Node, type NodeOptions, openNode } from "@slotpool/node";
+import type { BlobSource } from "@slotpool/protocol";
 import {
   createMetrics,
   createServer,
@@ -11,7 +12,7 @@ import {
 } from "@slotpool/service";
 import { checkUrl, reachableUrl } from "./advertised-url.ts";
 import { measure } from "./metrics.ts";
-import { Reporter } from "./reporter.ts";
+import { type Membership, Reporter } from "./reporter.ts";
 import { addRoutes } from "./routes/index.ts";
 import { Slots } from "./slots.ts";
 
@@ -19,7 +20,10 @@ export interface NodeManagerOptions extends Omit<NodeOptions, "blobs" | "logger"
   listen: ListenAddress;
   /** By default the listening address or, for a wildcard, the one that reaches the scheduler. */
   advertiseUrl?: string;
+  /** One URL, or several joined by commas. */
   schedulerUrl: string;
+  /** Start even if no scheduler accepts the node yet, and keep trying. */
+  mayStartAlone?: boolean;
   apiKey: string;
   logger: Logger;
 }
@@ -30,25 +34,56 @@ export interface NodeManager extends Daemon {
   nodeId: string;
 }
 
-/** Adds routes before the server listens. What it returns is closed before the node is. */
-type Extend = (app: Server, parts: { node: Node; scheduler: SchedulerClient }) => Promise<Daemon>;
+interface Parts {
+  node: Node;
+  /** Read it for each use, since `join` replaces it. */
+  readonly scheduler: SchedulerClient;
+  /** Reports to this scheduler from now on, and fetches blobs from it. */
+  join(pool: Membership): void;
+}
 
-/** Resolves once the scheduler has accepted the node. If it throws, nothing is left running. */
+/** Adds routes before the server listens. What it returns is closed before the node is. */
+type Extend = (app: Server, parts: Parts) => Promise<Daemon>;
+
+/** Resolves once the scheduler has accepted the node. If it throws, its sandboxes are left as found. */
 export async function startNodeManager(
   options: NodeManagerOptions,
   extend?: Extend,
 ): Promise<NodeManager> {
-  const { listen: address, advertiseUrl, schedulerUrl, apiKey, logger, ...nodeOptions } = options;
-  checkUrl(schedulerUrl, "the scheduler's address");
+  const {
+    listen: address,
+    advertiseUrl,
+    schedulerUrl,
+    mayStartAlone,
+    apiKey,
+    logger,
+    ...nodeOptions
+  } = options;
+  const schedulerUrls = schedulerUrl.split(",").map((url) => url.trim());
+  for (const url of schedulerUrls) checkUrl(url, "the scheduler's address");
   if (advertiseUrl !== undefined) checkUrl(advertiseUrl, "the address to advertise");
   const metrics = createMetrics();
   const title = "slotpool node manager";
   const app = await createServer({ title, listen: address, apiKey, logger, metrics });
-  const scheduler = new SchedulerClient({ url: schedulerUrl, apiKey });
-  const node = await openNode({ ...nodeOptions, blobs: scheduler.blobs, logger });
+  let scheduler = new SchedulerClient({ url: schedulerUrl, apiKey });
+  const blobs: BlobSource = { open: (digest, signal) => scheduler.blobs.open(digest, signal) };
+  const node = await openNode({ ...nodeOptions, blobs, logger });
 
+  let joined: Membership | undefined;
+  let reporter: Reporter | undefined;
   let extension: Daemon | undefined;
-  const closeNode = async (): Promise<void> => {
+  const parts: Parts = {
+    node,
+    get scheduler(): SchedulerClient {
+      return scheduler;
+    },
+    join(pool): void {
+      joined = pool;
+      scheduler = new SchedulerClient({ url: pool.schedulerUrl, apiKey: pool.apiKey });
+      reporter?.join(pool);
+    },
+  };
+  const shutDown = async (): Promise<void> => {
     try {
       await extension?.close();
     } finally {
@@ -56,19 +91,25 @@ export async function startNodeManager(
       await node.close().finally(() => app.close());
     }
   };
+
   try {
     addRoutes(app, new Slots(node, measure(app, node, metrics)));
-    extension = await extend?.(app, { node, scheduler });
+    extension = await extend?.(app, parts);
     const listeningUrl = await listen(app, address);
-    const url = advertiseUrl ?? (await reachableUrl(listeningUrl, schedulerUrl));
-    const reporter = new Reporter({ node, url, schedulerUrl, apiKey, logger });
-    await reporter.start();
+    const url = advertiseUrl ?? (await reachableUrl(listeningUrl, schedulerUrls));
+    const reports = new Reporter(node, joined ?? { schedulerUrl, apiKey, url }, logger);
+    reporter = reports;
+    await (mayStartAlone ? reports.startAlone() : reports.start());
     logger.info({ nodeId: node.id, url }, "the node has joined the pool");
 
     let closed: Promise<void> | undefined;
-    return { url, nodeId: node.id, close: () => (closed ??= reporter.stop().then(closeNode)) };
+    return {
+      url,
+      nodeId: node.id,
+      close: () => (closed ??= reports.stop().then(() => shutDown())),
+    };
   } catch (error) {
-    await closeNode().catch(() => {});
+    await shutDown().catch(() => {});
     throw error;
   }
 }

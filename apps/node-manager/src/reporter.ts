@@ -8,64 +8,101 @@ import type { Logger } from "@slotpool/service";
 const FIRST_REPORT_PATIENCE_MS = 5000;
 const REPORT_TIMEOUT_MS = 10_000;
 const LAST_REPORT_TIMEOUT_MS = 2000;
+/** Until a scheduler has said how often to report. */
+const DEFAULT_INTERVAL_MS = 2000;
 
-export interface ReporterOptions {
-  node: Node;
-  /** Where the node manager is reached. */
-  url: string;
+/** A node's place in a pool. */
+export interface Membership {
   schedulerUrl: string;
   apiKey: string;
-  logger: Logger;
+  /** Where the node manager is reached. */
+  url: string;
 }
 
 /** Keeps the scheduler told of a node's state, and ends the leases that it says are over. */
 export class Reporter {
-  readonly #stopping = new AbortController();
+  #intervalMs = DEFAULT_INTERVAL_MS;
+  #isFailing = false;
+  #isStopping = false;
   #reporting: Promise<void> | undefined;
   #inFlight: AbortController | undefined;
+  /** Aborting it brings the next report forward. */
+  #rest = new AbortController();
+  /** Those who wait for the next report to be over. */
+  readonly #waiting: (() => void)[] = [];
 
-  constructor(private readonly options: ReporterOptions) {}
+  constructor(
+    private readonly node: Node,
+    private membership: Membership,
+    private readonly logger: Logger,
+  ) {}
 
   /** Throws unless the scheduler accepts the first report. No later failure stops the reports. */
   async start(): Promise<void> {
-    this.#reporting = this.#keepReporting(await this.#report(FIRST_REPORT_PATIENCE_MS));
+    await this.#report(FIRST_REPORT_PATIENCE_MS);
+    this.#reporting = this.#keepReporting();
+  }
+
+  /** Reports from now on, whether or not there is a scheduler yet. */
+  async startAlone(): Promise<void> {
+    const first = this.reportNow();
+    this.#reporting = this.#keepReporting();
+    await atMost(LAST_REPORT_TIMEOUT_MS, first);
+  }
+
+  join(membership: Membership): void {
+    this.membership = membership;
+    this.#inFlight?.abort();
+    this.#rest.abort();
+  }
+
+  /** Returns once the state as it is now has been reported, or that has failed. */
+  reportNow(): Promise<void> {
+    if (this.#isStopping) return Promise.resolve();
+    this.#rest.abort();
+    return new Promise((resolve) => this.#waiting.push(resolve));
   }
 
   /** Ends the reports with one that asks for no more work. Never throws. */
   async stop(): Promise<void> {
-    this.#stopping.abort();
+    this.#isStopping = true;
+    this.#rest.abort();
     // A report in flight is waited for, if it is quick, or it could overtake the last one.
-    const impatience = setTimeout(() => this.#inFlight?.abort(), LAST_REPORT_TIMEOUT_MS);
+    await atMost(LAST_REPORT_TIMEOUT_MS, this.#reporting);
+    this.#inFlight?.abort();
     await this.#reporting;
-    clearTimeout(impatience);
+    for (const resolve of this.#waiting.splice(0)) resolve();
     const last = { ...this.#state(), problem: "The node manager has shut down." };
     await this.#scheduler(0)
       .reportNode(last, AbortSignal.timeout(LAST_REPORT_TIMEOUT_MS))
       .catch(() => {});
   }
 
-  async #keepReporting(firstIntervalMs: number): Promise<void> {
-    const { logger } = this.options;
-    const { signal } = this.#stopping;
-    let intervalMs = firstIntervalMs;
-    let failing = false;
-    while (await sleep(intervalMs, true, { signal }).catch(() => false)) {
-      try {
-        intervalMs = await this.#report(0);
-        if (failing) logger.info("the scheduler takes reports again");
-        failing = false;
-      } catch (error) {
-        if (!failing && !signal.aborted) {
-          logger.warn({ reason: messageOf(error) }, "reports are failing; sandboxes keep running");
-        }
-        failing = true;
-      }
+  async #keepReporting(): Promise<void> {
+    for (;;) {
+      await sleep(this.#intervalMs, undefined, { signal: this.#rest.signal }).catch(() => {});
+      if (this.#isStopping) return;
+      this.#rest = new AbortController();
+      const waiting = this.#waiting.splice(0);
+      await this.#reportOrWarn();
+      for (const resolve of waiting) resolve();
     }
   }
 
-  /** Returns the time until the next report. */
-  async #report(patienceMs: number): Promise<number> {
-    const { node, logger, schedulerUrl } = this.options;
+  async #reportOrWarn(): Promise<void> {
+    try {
+      await this.#report(0);
+      if (this.#isFailing) this.logger.info("the scheduler takes reports again");
+      this.#isFailing = false;
+    } catch (error) {
+      if (this.#isFailing || this.#isStopping) return;
+      this.logger.warn({ reason: messageOf(error) }, "reports are failing; sandboxes keep running");
+      this.#isFailing = true;
+    }
+  }
+
+  async #report(patienceMs: number): Promise<void> {
+    const { schedulerUrl } = this.membership;
     const controller = new AbortController();
     this.#inFlight = controller;
     const timer = setTimeout(() => controller.abort(silent(schedulerUrl)), REPORT_TIMEOUT_MS);
@@ -74,21 +111,25 @@ export class Reporter {
       .finally(() => clearTimeout(timer));
     // A slow engine must not delay the reports. A lease that fails to end is named again.
     for (const leaseId of reply.endedLeaseIds) {
-      node.endLease(leaseId).catch((error) => {
-        logger.warn({ leaseId, reason: messageOf(error) }, "cannot end a lease");
+      this.node.endLease(leaseId).catch((error) => {
+        this.logger.warn({ leaseId, reason: messageOf(error) }, "cannot end a lease");
       });
     }
-    return reply.nextReportMs;
+    this.#intervalMs = reply.nextReportMs;
   }
 
   #state(): NodeReport {
-    return { ...this.options.node.state(), url: this.options.url };
+    return { ...this.node.state(), url: this.membership.url };
   }
 
   #scheduler(patienceMs: number): SchedulerClient {
-    const { schedulerUrl: url, apiKey } = this.options;
+    const { schedulerUrl: url, apiKey } = this.membership;
     return new SchedulerClient({ url, apiKey, patienceMs });
   }
+}
+
+async function atMost(limitMs: number, work: Promise<void> | undefined): Promise<void> {
+  await Promise.race([work, sleep(limitMs, undefined, { ref: false })]);
 }
 
 function silent(url: string): SlotpoolError {

@@ -1,12 +1,12 @@
 import {
-  ImageSpec,
+  type ImageSpec,
   type PreparedImage,
+  Resources,
   type Sandbox,
   SandboxSpec,
   type SlotGrant,
   SlotpoolError,
 } from "@slotpool/protocol";
-import { z } from "zod";
 import type { Images } from "./images.ts";
 import type { Sandboxes } from "./sandboxes.ts";
 import type { HeldSlot } from "./types.ts";
@@ -32,13 +32,18 @@ export class Holding implements HeldSlot {
     image: ImageSpec,
     options: { timeoutMs: number; signal?: AbortSignal },
   ): Promise<PreparedImage> {
-    const spec = parse(ImageSpec, image, "image");
-    const timeoutMs = parse(z.number().positive(), options.timeoutMs, "timeoutMs of an image");
     using scope = new Scope(this.signal, options.signal);
-    return await this.#images.prepare(spec, timeoutMs, scope.signal);
+    return await this.#images.prepare(image, {
+      timeoutMs: options.timeoutMs,
+      signal: scope.signal,
+    });
   }
 
-  async start(unchecked: SandboxSpec, signal?: AbortSignal): Promise<Sandbox> {
+  async start(
+    unchecked: SandboxSpec,
+    signal?: AbortSignal,
+    limits: Resources = {},
+  ): Promise<Sandbox> {
     const spec = parse(SandboxSpec, unchecked, "sandbox");
     this.signal.throwIfAborted();
     if (this.#isStarting || this.#sandboxes.isLive(this.grant)) {
@@ -49,7 +54,11 @@ export class Holding implements HeldSlot {
     }
     this.#isStarting = true;
     try {
-      return await this.#sandboxes.start(this.grant, spec, { lease: this.signal, signal });
+      return await this.#sandboxes.start(this.grant, spec, {
+        lease: this.signal,
+        signal,
+        limits: parse(Resources, limits, "limits"),
+      });
     } finally {
       this.#isStarting = false;
     }

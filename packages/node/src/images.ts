@@ -2,14 +2,16 @@ import { createHash } from "node:crypto";
 import {
   type BlobSource,
   hasCause,
-  type ImageSpec,
+  ImageSpec,
   type PreparedImage,
   SlotpoolError,
 } from "@slotpool/protocol";
+import { z } from "zod";
 import { BuildLog } from "./engine/build-log.ts";
 import type { Engine } from "./engine/engine.ts";
-import { buildImage, inspectImage, pullImage } from "./engine/images.ts";
+import { type Build, buildImage, inspectImage, pullImage } from "./engine/images.ts";
 import { Gate } from "./util/gate.ts";
+import { parse } from "./util/parse.ts";
 import { Recent } from "./util/recent.ts";
 import { abortable, deferred, ignore, Scope, sharedController } from "./util/waits.ts";
 
@@ -44,12 +46,18 @@ export class Images {
     this.#blobs = blobs;
   }
 
-  async prepare(spec: ImageSpec, timeoutMs: number, signal: AbortSignal): Promise<PreparedImage> {
+  async prepare(
+    image: ImageSpec,
+    options: { timeoutMs: number; signal: AbortSignal; blobs?: BlobSource },
+  ): Promise<PreparedImage> {
+    const spec = parse(ImageSpec, image, "image");
+    const timeoutMs = parse(z.number().positive(), options.timeoutMs, "timeoutMs of an image");
+    const { signal, blobs = this.#blobs } = options;
     signal.throwIfAborted();
     const hash = hashOf(spec);
     const failure = this.#failures.get(hash);
     if (failure && timeoutMs <= failure.upToMs) throw failure.error;
-    const job = this.#jobs.get(hash) ?? this.#startJob(spec, hash);
+    const job = this.#jobs.get(hash) ?? this.#startJob(spec, hash, blobs);
     job.waiters += 1;
     using scope = new Scope(signal);
     try {
@@ -58,9 +66,9 @@ export class Images {
         const leftMs = Math.max(0, beganAtMs + timeoutMs - performance.now());
         scope.abortAfter(leftMs, () => timedOut(spec, timeoutMs, job.log));
       }
-      const image = await abortable(job.done, scope.signal);
+      const prepared = await abortable(job.done, scope.signal);
       this.#failures.delete(hash);
-      return image;
+      return prepared;
     } catch (error) {
       if (!signal.aborted && hasCause(error, "stage_timeout", "image_build_failed")) {
         const upToMs = error.code === "stage_timeout" ? timeoutMs : Number.POSITIVE_INFINITY;
@@ -76,7 +84,7 @@ export class Images {
     }
   }
 
-  #startJob(spec: ImageSpec, hash: string): Job {
+  #startJob(spec: ImageSpec, hash: string, blobs: BlobSource): Job {
     const controller = sharedController();
     const { signal } = controller;
     const log = new BuildLog();
@@ -87,7 +95,7 @@ export class Images {
       using _turn = await this.#turns[spec.kind].enter(signal);
       began.resolve(performance.now());
       if (spec.kind === "pull") await pullImage(this.#engine, spec, signal);
-      else await this.#build(spec, name, log, signal);
+      else await this.#build({ spec, tag: name, log }, blobs, signal);
       return { id: name, cached: false };
     };
     const job = { waiters: 0, controller, log, began: began.promise, done: work() };
@@ -104,17 +112,16 @@ export class Images {
   }
 
   async #build(
-    spec: Extract<ImageSpec, { kind: "build" }>,
-    tag: string,
-    log: BuildLog,
+    build: Omit<Build, "context">,
+    blobs: BlobSource,
     signal: AbortSignal,
   ): Promise<void> {
     using scope = new Scope(signal);
-    const context = await this.#blobs.open(spec.context, signal);
+    const context = await blobs.open(build.spec.context, signal);
     // Otherwise a context that is cut short would read as a broken Dockerfile.
     context.on("error", (error) => scope.abort(error));
     try {
-      await buildImage(this.#engine, { spec, context, tag, log }, scope.signal);
+      await buildImage(this.#engine, { ...build, context }, scope.signal);
     } finally {
       context.destroy();
     }

@@ -82,7 +82,7 @@ describe("a slot", () => {
 
   test.each([
     [{ nodeId: "other" }, "invalid_request"],
-    [{ slot: 40 }, "invalid_request"],
+    [{ slot: 40 }, "lease_ended"],
     [{ resources: { cpus: 9999 } }, "never_fits"],
   ])("refuses a grant with %j", async (changes, code) => {
     const { node } = await nodeForTest();

@@ -1,7 +1,10 @@
 import {
+  type BlobSource,
+  type ImageSpec,
   messageOf,
   type NodeCapacity,
   type NodeState,
+  type PreparedImage,
   type Sandbox,
   SlotGrant,
   SlotpoolError,
@@ -81,7 +84,7 @@ class DockerNode implements Node {
     const { capacity, sandboxes } = this.#parts;
     return {
       nodeId: this.id,
-      capacity,
+      capacity: { ...capacity },
       problem: this.#closed ? "The node is shutting down." : sandboxes.watch.problem,
       holdings: [...this.#holders.values()].map(({ holding }) => holding.grant),
       startsInFlight: sandboxes.startsInFlight,
@@ -105,6 +108,21 @@ class DockerNode implements Node {
     return this.#parts.sandboxes.find(id);
   }
 
+  sandboxOf(grant: SlotGrant): Sandbox | undefined {
+    return this.#parts.sandboxes.runningOf(grant);
+  }
+
+  prepareImage(
+    image: ImageSpec,
+    options: { timeoutMs: number; signal: AbortSignal; blobs: BlobSource },
+  ): Promise<PreparedImage> {
+    return this.#parts.images.prepare(image, options);
+  }
+
+  resize(slots: number): void {
+    this.#parts.capacity.slots = parse(Settings.shape.slots.unwrap(), slots, "number of slots");
+  }
+
   endLease(leaseId: string): Promise<void> {
     return this.#endLease(leaseId, "has ended");
   }
@@ -114,19 +132,12 @@ class DockerNode implements Node {
     return this.#closed;
   }
 
-  #assertOurs({ leaseId, nodeId, slot }: SlotGrant): void {
+  #assertOurs({ leaseId, nodeId }: SlotGrant): void {
     if (this.#closed) throw leaseEnded(leaseId, "ended because its node was shut down");
     if (nodeId !== this.id) {
       throw new SlotpoolError(
         "invalid_request",
         `This grant is for ${nodeId}, but reached ${this.id}. Check the address that each advertises.`,
-      );
-    }
-    const { slots } = this.#parts.capacity;
-    if (slot >= slots) {
-      throw new SlotpoolError(
-        "invalid_request",
-        `${this.id} has ${slots} slots, so no slot ${slot}.`,
       );
     }
   }
@@ -138,6 +149,10 @@ class DockerNode implements Node {
     if (whyEnded !== undefined) throw leaseEnded(leaseId, whyEnded);
     if (fence <= (journal.slots.get(slot)?.fence ?? -1)) {
       throw leaseEnded(leaseId, `no longer holds slot ${slot} of ${this.id}`);
+    }
+    // The grant may have been made before the node shrank, so its holder should ask for another.
+    if (slot >= capacity.slots) {
+      throw leaseEnded(leaseId, `has slot ${slot}, but ${this.id} has only ${capacity.slots}`);
     }
     assertFits(capacity, grant.resources, 1);
     const old = this.#holders.get(slot)?.holding;

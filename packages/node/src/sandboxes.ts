@@ -3,6 +3,7 @@ import {
   hasCause,
   messageOf,
   type NodeCapacity,
+  type Resources,
   type Sandbox,
   type SandboxSpec,
   type SlotGrant,
@@ -80,18 +81,23 @@ export class Sandboxes {
   }
 
   /** Whether a sandbox of this grant is starting or running. */
-  isLive({ slot, fence }: SlotGrant): boolean {
-    return [...this.#occupants.values()].some(
-      ({ grant, container }) =>
-        grant.slot === slot && grant.fence === fence && !container.signal.aborted,
-    );
+  isLive(grant: SlotGrant): boolean {
+    return this.#liveOccupant(grant) !== undefined;
+  }
+
+  runningOf(grant: SlotGrant): Sandbox | undefined {
+    return this.#liveOccupant(grant)?.sandbox;
   }
 
   /** The sandbox ends with `lease`. `signal` only gives up the start. */
   async start(
     grant: SlotGrant,
     spec: SandboxSpec,
-    { lease, signal }: { lease: AbortSignal; signal: AbortSignal | undefined },
+    {
+      lease,
+      signal,
+      limits,
+    }: { lease: AbortSignal; signal: AbortSignal | undefined; limits: Resources },
   ): Promise<Sandbox> {
     using scope = new Scope(lease, signal);
     const id = `sb-${randomBytes(8).toString("hex")}`;
@@ -101,7 +107,7 @@ export class Sandboxes {
     try {
       const occupant = await this.#occupy(id, grant, { launched: launched.promise, lease, scope });
       container = occupant.container;
-      const launching = this.#launch(id, occupant, spec);
+      const launching = this.#launch(id, occupant, spec, limits);
       launched.resolve(launching.catch(ignore));
       occupant.sandbox = await abortable(launching, scope.signal);
       return occupant.sandbox;
@@ -124,6 +130,13 @@ export class Sandboxes {
   /** Resolves the next time that the engine is found to be lost, which includes still lost. */
   whenEngineLost(): Promise<string> {
     return this.#engineLost.promise;
+  }
+
+  #liveOccupant({ slot, fence }: SlotGrant): Occupant | undefined {
+    return [...this.#occupants.values()].find(
+      ({ grant, container }) =>
+        grant.slot === slot && grant.fence === fence && !container.signal.aborted,
+    );
   }
 
   /** Waits for room and takes it, until the sandbox has ended and its container has been removed. */
@@ -162,12 +175,20 @@ export class Sandboxes {
     return limitExceeded(this.#options.capacity, resources);
   }
 
-  async #launch(id: string, { grant, container }: Occupant, spec: SandboxSpec): Promise<Sandbox> {
+  async #launch(
+    id: string,
+    { grant, container }: Occupant,
+    spec: SandboxSpec,
+    limits: Resources,
+  ): Promise<Sandbox> {
     using _turn = await this.#starts.enter(container.signal);
-    const { nodeId, placement } = this.#options;
+    const { nodeId, placement, capacity } = this.#options;
     const context = await launch(container, spec, {
-      cpus: grant.resources.cpus ?? placement.cpus,
-      memoryMiB: grant.resources.memoryMiB ?? placement.memoryMiB,
+      cpus: Math.min(capacity.cpus, limits.cpus ?? grant.resources.cpus ?? placement.cpus),
+      memoryMiB: Math.min(
+        capacity.memoryMiB,
+        limits.memoryMiB ?? grant.resources.memoryMiB ?? placement.memoryMiB,
+      ),
       pidLimit: placement.pidLimit,
       labels: {
         ...placement.labels,

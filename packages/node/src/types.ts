@@ -1,4 +1,14 @@
-import type { BlobSource, NodeState, Sandbox, Slot, SlotGrant } from "@slotpool/protocol";
+import type {
+  BlobSource,
+  ImageSpec,
+  NodeState,
+  PreparedImage,
+  Resources,
+  Sandbox,
+  SandboxSpec,
+  Slot,
+  SlotGrant,
+} from "@slotpool/protocol";
 
 export interface NodeLogger {
   info(fields: object, message: string): void;
@@ -27,6 +37,8 @@ export interface NodeOptions {
 export interface HeldSlot extends Slot {
   /** Aborts, with a `lease_ended` error, when the node ends this holding. */
   readonly signal: AbortSignal;
+  /** `limits` replace the grant's, up to the host's size, and do not count against the node's room. */
+  start(spec: SandboxSpec, signal?: AbortSignal, limits?: Resources): Promise<Sandbox>;
 }
 
 /** The authority on what runs on one Docker engine. */
@@ -40,6 +52,15 @@ export interface Node {
   slot(grant: SlotGrant): Promise<HeldSlot>;
   /** Ended sandboxes stay findable for a bounded time, so that their `ended` can be read. */
   sandbox(id: string): Sandbox | undefined;
+  /** The running sandbox of a grant, be it started or adopted. */
+  sandboxOf(grant: SlotGrant): Sandbox | undefined;
+  /** As a slot's, for a caller who holds none. A build reads its context from `blobs`. */
+  prepareImage(
+    image: ImageSpec,
+    options: { timeoutMs: number; signal: AbortSignal; blobs: BlobSource },
+  ): Promise<PreparedImage>;
+  /** Changes the number of slots. Leases on slots that are no more run to their end. */
+  resize(slots: number): void;
   /** Ends the lease's sandboxes without waiting for their teardown. Safe to repeat. */
   endLease(leaseId: string): Promise<void>;
   /** Ends every sandbox and waits for the teardown. */
