@@ -58,7 +58,12 @@ export async function writeHashed(
 }
 
 /** Passes the bytes on, and fails in place of ending if the store has changed them. */
-export function verified(bytes: Readable, digest: Digest, address: string): Readable {
+export function verified(
+  bytes: Readable,
+  digest: Digest,
+  address: string,
+  explain: (error: Error) => Error,
+): Readable {
   const hash = createHash("sha256");
   const checker = new Transform({
     transform(chunk: Buffer, _encoding, done): void {
@@ -70,5 +75,6 @@ export function verified(bytes: Readable, digest: Digest, address: string): Read
       done(hash.digest("hex") === digest ? null : new SlotpoolError("store_failed", message));
     },
   });
+  bytes.once("error", (error) => checker.destroy(explain(error)));
   return pipeline(bytes, checker, () => {});
 }

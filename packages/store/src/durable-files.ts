@@ -16,7 +16,7 @@ export async function ifPresent<T>(operation: Promise<T>): Promise<T | undefined
   try {
     return await operation;
   } catch (error) {
-    if (errnoOf(error) === "ENOENT") return undefined;
+    if (errnoOf(error) === "ENOENT" || errnoOf(error) === "ENOTDIR") return undefined;
     throw error;
   }
 }

@@ -29,8 +29,8 @@ export async function openFolderStore(folder: string): Promise<Store> {
     await removeAbandonedDrafts(draftsOf(root));
     const path = join(root, "format-version");
     // A store on a full disk must open, or nothing could read it or make room.
-    if (!(await ifPresent(stat(path))))
-      await createFile(draftsOf(root), `${FORMAT_VERSION}\n`, path);
+    const isNew = !(await ifPresent(stat(path)));
+    if (isNew) await createFile(draftsOf(root), `${FORMAT_VERSION}\n`, path);
     checkFormat(await readFile(path, "utf8"), path);
   });
   return { blobs: folderBlobs(root), records: folderRecords(root) };
@@ -49,7 +49,9 @@ function folderBlobs(root: string): Blobs {
       guarded(root, async () => {
         const file = await ifPresent(open(pathOf(digest), "r"));
         if (!file) throw noBlob(digest);
-        return verified(file.createReadStream({ signal }), digest, pathOf(digest));
+        return verified(file.createReadStream({ signal }), digest, pathOf(digest), (error) =>
+          signal?.aborted ? signal.reason : explain(root, error),
+        );
       }),
     put: (bytes, expected) =>
       writeHashed(bytes, expected, (hashed, digestOf) =>
@@ -122,11 +124,15 @@ async function guarded<T>(root: string, operation: () => Promise<T>): Promise<T>
   try {
     return await operation();
   } catch (error) {
-    if (error instanceof SlotpoolError) throw error;
-    throw new SlotpoolError(
-      "store_failed",
-      `Cannot use the store in ${root} (${messageOf(error)}). Check its space and permissions.`,
-      { cause: error },
-    );
+    throw explain(root, error);
   }
+}
+
+function explain(root: string, error: unknown): SlotpoolError {
+  if (error instanceof SlotpoolError) return error;
+  return new SlotpoolError(
+    "store_failed",
+    `Cannot use the store in ${root} (${messageOf(error)}). Check its space and permissions.`,
+    { cause: error },
+  );
 }

@@ -9,8 +9,8 @@ export interface Blobs extends BlobSource, BlobSink {
   /** In no order. Blobs may be removed while it runs. */
   list(): AsyncIterable<{ digest: Digest; usedAtMs: number }>;
   /**
-   * Says whether it removed the blob. A `put` or a successful `touch` at or after `sinceMs` keeps
-   * the blob, even one that runs at the same time in another process.
+   * Says whether it removed the blob. A `put` or `touch` that starts at or after `sinceMs` and
+   * succeeds keeps the blob, even if it runs at the same time in another process.
    */
   removeIfUnusedSince(digest: Digest, sinceMs: number): Promise<boolean>;
 }
