@@ -18,8 +18,16 @@ import {
 } from "fastify-type-provider-zod";
 import type { Registry } from "prom-client";
 import { replyWithErrors } from "./error-replies.ts";
-import { checkKeyFitsHost, requireKey } from "./keys.ts";
+import { Keys, requireKey } from "./keys.ts";
 import { type ListenAddress, urlOf } from "./listen-address.ts";
+
+declare module "fastify" {
+  interface FastifyInstance {
+    keys: Keys;
+    /** Each adds fields to the reply of `/health`, which anybody can read. */
+    healthDetails: (() => Promise<object>)[];
+  }
+}
 
 export type Server = FastifyInstance<
   RawServerDefault,
@@ -49,17 +57,20 @@ export interface Daemon {
  * `/v1/openapi.json`. A body of `application/octet-stream` reaches its route as a stream.
  */
 export async function createServer(options: ServerOptions): Promise<Server> {
-  checkKeyFitsHost(options.apiKey, options.listen.host);
+  const keys = new Keys(options.apiKey, options.listen.host);
   const app = Fastify({
     loggerInstance: options.logger,
     logController: new LogController({ disableRequestLogging: true }),
     // Callers repeat what is cut off, so a long poll need not hold up a shutdown.
     forceCloseConnections: true,
+    routerOptions: { maxParamLength: 1024 },
   });
   app.setValidatorCompiler(validatorCompiler);
   app.setSerializerCompiler(serializerCompiler);
   app.addContentTypeParser("application/octet-stream", (_request, body, done) => done(null, body));
-  requireKey(app, options.apiKey);
+  app.decorate("keys", keys);
+  app.decorate("healthDetails", []);
+  requireKey(app, keys);
   replyWithErrors(app);
 
   await app.register(swagger, {
@@ -70,7 +81,9 @@ export async function createServer(options: ServerOptions): Promise<Server> {
     },
     transform: jsonSchemaTransform,
   });
-  app.get("/health", { schema: { security: [] } }, () => ({ status: "ok" }));
+  app.get("/health", { config: { hasOwnKeyPolicy: true }, schema: { security: [] } }, async () =>
+    Object.assign({ status: "ok" }, ...(await Promise.all(app.healthDetails.map((get) => get())))),
+  );
   app.get("/v1/openapi.json", () => app.swagger());
   app.get("/metrics", async (_request, reply) =>
     reply.type(options.metrics.contentType).send(await options.metrics.metrics()),
