@@ -1,1 +1,5 @@
-export { type SchedulerOptions, startScheduler } from "./scheduler.ts";
+export {
+  type Options as SchedulerOptions,
+  type SetaSchedulerOptions,
+  startWithSeta as startScheduler,
+} from "./seta/index.ts";
