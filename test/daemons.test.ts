@@ -96,7 +96,7 @@ describe("separate daemons", () => {
     const started = [];
     onTestFinished(async () => {
       for (const { child, done } of started.reverse()) {
-        child.kill("SIGTERM");
+        child.kill("SIGINT");
         await done;
       }
       await redis.stop();

@@ -46,6 +46,7 @@ test.each<[string, string[], Record<string, string>, RegExp]>([
   ["--tasks with no name", ["--tasks", "n_trajs=2"], {}, /--tasks names nothing/],
   ["a used output folder", [], { "outputs/eval/eval/run/x": "" }, /run exists already.*--resume/],
   ["an output_dir that is a file", ["output_dir=f"], { f: "" }, /Cannot create.*output_dir/],
+  ["--detach off the farm", ["--detach"], {}, /--detach needs env_type farm: with env_type docker/],
   ["resuming what is no eval", ["--resume", "tasks"], {}, /tasks: it has no eval_config\.yaml/],
 ])("%s stops the eval before any work", async (_, args, files, message) => {
   expect(await refusal([ORACLE, ...args], { files })).toMatch(message);

@@ -7,6 +7,7 @@ import { SchedulerClient } from "@slotpool/client";
 import { DEVELOPMENT_KEY } from "@slotpool/protocol";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import {
+  heldModel,
   markedTask,
   ORACLE,
   onPool,
@@ -16,9 +17,10 @@ import {
   workspace,
 } from "./eval-support.ts";
 import { slotpool, spawnSlotpool } from "./support/cli.ts";
+import { BASE_IMAGE } from "./support/docker.ts";
 import { startPool } from "./support/pool.ts";
 import { startScriptedModel } from "./support/scripted-model.ts";
-import { tempDir } from "./support/temp.ts";
+import { tempDir, writeTree } from "./support/temp.ts";
 
 const stuck = markedTask("stuck");
 let pool: Awaited<ReturnType<typeof startPool>>;
@@ -34,24 +36,14 @@ afterAll(async () => {
 
 /** Starts an eval of two tasks, whose model does not answer about a task while that is held. */
 async function startHeldEval(envType: string, heldTasks: string[], schedulerUrl = pool.url) {
-  const holds = new Map(heldTasks.map((name) => [name, new AbortController()]));
-  const started: string[] = [];
-  const model = await startScriptedModel(async ({ body, turn }) => {
-    if (turn > 0) return { content: "Done." };
-    const name = /Solve (\w+)/.exec(JSON.stringify(body))?.[1] ?? "";
-    started.push(name);
-    const signal = holds.get(name)?.signal;
-    if (signal?.aborted === false) await new Promise((go) => signal.addEventListener("abort", go));
-    return { calls: [["shell_exec", { id: "a", command: "echo done > /tmp/answer" }]] };
-  });
-  onTestFinished(() => model.stop());
+  const { url, started, release } = await heldModel(heldTasks);
   const { cwd, args, out } = workspace({ ...shortTask("quick"), ...stuck.files });
   const running = spawnSlotpool(
-    [...args, ...onPool(envType, schedulerUrl), `terminal_env.model.url=${model.url}`],
+    [...args, ...onPool(envType, schedulerUrl), `terminal_env.model.url=${url}`],
     { cwd },
   );
   await expect.poll(() => started.toSorted()).toEqual(["quick", "stuck"]);
-  return { ...running, out, started, release: (name: string) => holds.get(name)?.abort() };
+  return { ...running, out, started, release };
 }
 
 test.each([
@@ -175,6 +167,27 @@ test("a resume keeps to the chosen tasks, can be resumed, and refuses to mix res
     expect(stderr).toContain(`it ran with ${change.split("=")[0]}=`);
   }
   expect(existsSync(`${out}_resume_2`)).toBe(false);
+});
+
+test("a resume gives a broken verifier no second try, but reruns a task that changed", async () => {
+  const mute = {
+    "tasks/mute/task.toml": `[environment]\ndocker_image = "${BASE_IMAGE}"`,
+    "tasks/mute/instruction.md": "Wait.",
+    "tasks/mute/solution/solve.sh": "#!/bin/bash\ntrue",
+    "tasks/mute/tests/test.sh": "#!/bin/bash\ntrue",
+  };
+  const { cwd, args, out } = workspace({ ...mute, ...shortTask("a") });
+  const first = await slotpool([...args, ...onPool("farm", pool.url), ORACLE], { cwd });
+  expect(runInfos(out)).toMatchObject([
+    { reward: 1 },
+    { error_info: { cause: "verifier_broken" } },
+  ]);
+  expect(first.stderr).not.toContain("--resume");
+
+  const other = writeTree(tempDir(), { ...mute, ...shortTask("a", { expected_output: "other" }) });
+  const { stderr } = await slotpool(["eval", "--resume", out, `dataset=${other}/tasks`]);
+  expect(stderr).toContain("Not keeping the rollouts of 1 task that changed since: a.");
+  expect(runInfos(`${out}_resume`)).toMatchObject([{ reward: 0 }, runInfos(out)[1]]);
 });
 
 test("SETA's own folders are resumed: rewards are kept, and the rest runs", async () => {

@@ -1,7 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { onTestFinished } from "vitest";
 import { BASE_IMAGE, docker } from "./support/docker.ts";
+import { startScriptedModel } from "./support/scripted-model.ts";
 import { tempDir, writeTree } from "./support/temp.ts";
 
 export const ORACLE = "terminal_env.agent.agent=oracle";
@@ -31,6 +33,22 @@ export function onPool(envType: string, url: string) {
   if (envType === "docker") return [];
   const config = envType === "farm" ? "eval_farm" : "eval_remote";
   return ["--config", config, `terminal_env.runtime.scheduler_url=${url}`];
+}
+
+/** A model that solves short tasks, but does not answer about one while that is held. */
+export async function heldModel(heldTasks: string[]) {
+  const holds = new Map(heldTasks.map((name) => [name, new AbortController()]));
+  const started: string[] = [];
+  const model = await startScriptedModel(async ({ body, turn }) => {
+    if (turn > 0) return { content: "Done." };
+    const name = /Solve (\w+)/.exec(JSON.stringify(body))?.[1] ?? "";
+    started.push(name);
+    const signal = holds.get(name)?.signal;
+    if (signal?.aborted === false) await new Promise((go) => signal.addEventListener("abort", go));
+    return { calls: [["shell_exec", { id: "a", command: "echo done > /tmp/answer" }]] };
+  });
+  onTestFinished(() => model.stop());
+  return { url: model.url, started, release: (name: string) => holds.get(name)?.abort() };
 }
 
 export const readJson = (...parts: string[]) => JSON.parse(readFileSync(join(...parts), "utf8"));

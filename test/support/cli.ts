@@ -16,7 +16,8 @@ afterAll(async () => {
   await Promise.all(
     [...running].map(({ child, done }) => {
       child.kill("SIGCONT");
-      child.kill("SIGTERM");
+      // Not SIGTERM, which would wait for whatever a failed test left running.
+      child.kill("SIGINT");
       return done;
     }),
   );

@@ -1,5 +1,7 @@
+import { splitUrls } from "@slotpool/client";
 import { InvalidArgumentError, Option } from "commander";
 import { z } from "zod";
+import { shellWord } from "./terminal/words.ts";
 
 /** A flag that is also the variable SLOTPOOL_<FLAG>. */
 export function setting(flags: string, description: string): Option {
@@ -60,8 +62,19 @@ export function pairs<T>(
   return (text, earlier) => ({ ...earlier, ...(text === "" ? {} : parse(text)) });
 }
 
+const DEFAULT_SCHEDULER_URL = "http://127.0.0.1:8000";
+
 export function schedulerOption(): Option {
-  return setting("--scheduler <url>", "the scheduler's address")
-    .argParser(httpUrl)
-    .default("http://127.0.0.1:8000");
+  return (
+    setting("--scheduler <urls>", "the scheduler's address, or several joined by commas")
+      // Not an InvalidArgumentError, whose message would repeat a password.
+      .argParser((list) => splitUrls(list, "the scheduler (--scheduler)").join(","))
+      .default(DEFAULT_SCHEDULER_URL)
+  );
+}
+
+/** The end of a command that is to reach this scheduler, with its leading space. */
+export function schedulerFlag(urls: string): string {
+  const isDefault = urls === DEFAULT_SCHEDULER_URL && !process.env.SLOTPOOL_SCHEDULER;
+  return isDefault ? "" : ` --scheduler ${shellWord(urls)}`;
 }

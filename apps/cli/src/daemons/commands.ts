@@ -11,14 +11,16 @@ import { Command } from "commander";
 import { httpUrl, schedulerOption, setting, wholeNumber } from "../options.ts";
 import {
   addCapacityOptions,
+  addPolicyOptions,
   type CapacityFlags,
   capacityOf,
   dataDirOption,
   drainTimeoutOption,
   KEY_HELP,
-  leaseTtlOption,
   listenOption,
   logLevelOption,
+  type PolicyFlags,
+  policyOf,
   redisOption,
 } from "./options.ts";
 import { serve } from "./serve.ts";
@@ -34,11 +36,10 @@ interface DaemonFlags {
   drainTimeout: number;
 }
 
-interface SchedulerFlags extends DaemonFlags {
+interface SchedulerFlags extends DaemonFlags, PolicyFlags {
   listen: ListenAddress;
   redis: string;
   dataDir: string;
-  leaseTtlMs?: number;
 }
 
 interface NodeFlags extends DaemonFlags, CapacityFlags {
@@ -71,16 +72,16 @@ function daemonCommand<Flags extends DaemonFlags>(
 }
 
 export function schedulerCommand(): Command {
-  return daemonCommand("scheduler", async (flags: SchedulerFlags, shared) => {
+  const command = daemonCommand("scheduler", async (flags: SchedulerFlags, shared) => {
     const { startScheduler } = await import("@slotpool/scheduler");
-    const { listen, redis, dataDir, leaseTtlMs } = flags;
-    return startScheduler({ ...shared, listen, redisUrl: redis, dataDir, leaseTtlMs });
+    const { listen, redis, dataDir } = flags;
+    return startScheduler({ ...shared, ...policyOf(flags), listen, redisUrl: redis, dataDir });
   })
     .description("run a scheduler, which leases slots and keeps runs")
     .addOption(listenOption(8000))
     .addOption(redisOption().default(DEFAULT_REDIS_URL))
-    .addOption(dataDirOption("scheduler", "where blobs and results are kept"))
-    .addOption(leaseTtlOption());
+    .addOption(dataDirOption("scheduler", "holds the store, unless --store names one"));
+  return addPolicyOptions(command);
 }
 
 export function nodeCommand(): Command {

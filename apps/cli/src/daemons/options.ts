@@ -2,7 +2,8 @@
 import { homedir } from "node:os";
 import { join } from "node:path";
 import type { NodeOptions } from "@slotpool/node";
-import { Id } from "@slotpool/protocol";
+import { Id, Labels } from "@slotpool/protocol";
+import type { SchedulerOptions } from "@slotpool/scheduler";
 import { type ListenAddress, parseListenAddress } from "@slotpool/service";
 import type { Command, Option } from "commander";
 import { z } from "zod";
@@ -28,7 +29,10 @@ export function dataDirOption(subfolder: string, description: string): Option {
 }
 
 export function redisOption(): Option {
-  return setting("--redis <url>", "redis://, rediss:// or the path of a unix socket");
+  return setting(
+    "--redis <url>",
+    "redis://, rediss://, redis+sentinel:// or the path of a unix socket",
+  );
 }
 
 export function logLevelOption(level: string): Option {
@@ -43,10 +47,51 @@ export function drainTimeoutOption(): Option {
     .default(DEFAULT_DRAIN_TIMEOUT_MS, "30m");
 }
 
-export function leaseTtlOption(): Option {
-  return setting("--lease-ttl-ms <ms>", "how long a lease outlives its last renewal").argParser(
-    wholeNumber(1000, 86_400_000),
-  );
+export interface PolicyFlags {
+  store?: string;
+  leaseTtlMs?: number;
+  quota?: Record<string, number>;
+  /** In milliseconds. */
+  retention?: number;
+  maxWaiting?: number;
+}
+
+/** What every scheduler of a pool must agree on. */
+export function addPolicyOptions(command: Command): Command {
+  const slots = z
+    .string()
+    .regex(/^\d{1,9}$/)
+    .transform(Number);
+  const quotas = z.record(z.union([Id, z.literal("*")]), slots);
+  const options = [
+    setting("--store <url>", "a folder or s3://bucket/prefix for blobs and results"),
+    setting("--lease-ttl-ms <ms>", "how long a lease outlives its last renewal").argParser(
+      wholeNumber(1000, 86_400_000),
+    ),
+    setting(
+      "--quota <tenant=slots>",
+      "the most that a tenant holds, * being any other; repeatable",
+    ).argParser(pairs(quotas, "TENANT=SLOTS, such as team-a=64 or '*=16'")),
+    setting("--retention <duration>", "how long a finished run is kept").argParser(
+      durationMs("1s", "36500d"),
+    ),
+    setting("--max-waiting <n>", "the most leases and rollouts in the line").argParser(
+      wholeNumber(1, 1_000_000_000),
+    ),
+  ];
+  for (const option of options) command.addOption(option);
+  return command;
+}
+
+export function policyOf(flags: PolicyFlags): Partial<SchedulerOptions> {
+  const { store, leaseTtlMs, quota, retention, maxWaiting } = flags;
+  return {
+    storeUrl: store || undefined,
+    leaseTtlMs,
+    quotas: quota,
+    retentionMs: retention,
+    maxWaiting,
+  };
 }
 
 export type CapacityFlags = Pick<
@@ -68,7 +113,7 @@ export function addCapacityOptions(command: Command): Command {
   }
   return command.addOption(
     setting("--label <key=value>", "a label that work can require; repeatable").argParser(
-      pairs(z.record(Id, z.string()), "KEY=VALUE, such as disk=nvme"),
+      pairs(Labels, "KEY=VALUE, such as disk=nvme"),
     ),
   );
 }

@@ -6,12 +6,14 @@ import { Command } from "commander";
 import { setting, wholeNumber } from "../options.ts";
 import {
   addCapacityOptions,
+  addPolicyOptions,
   type CapacityFlags,
   capacityOf,
   dataDirOption,
   KEY_HELP,
-  leaseTtlOption,
   logLevelOption,
+  type PolicyFlags,
+  policyOf,
   redisOption,
 } from "./options.ts";
 import { startOwnRedis } from "./own-redis.ts";
@@ -19,11 +21,10 @@ import { type Keep, serve } from "./serve.ts";
 
 const LOOPBACK = "127.0.0.1";
 
-interface UpFlags extends CapacityFlags {
+interface UpFlags extends CapacityFlags, PolicyFlags {
   port: number;
   dataDir: string;
   redis?: string;
-  leaseTtlMs?: number;
   logLevel: LogLevel;
   json?: boolean;
 }
@@ -38,13 +39,12 @@ export function upCommand(): Command {
     )
     .addOption(dataDirOption("up", "where runs, results and blobs are kept across restarts"))
     .addOption(redisOption())
-    .addOption(leaseTtlOption())
     .addOption(logLevelOption("warn"))
     .option("--json", "say that the pool is ready in one line of JSON")
     .addHelpText("after", KEY_HELP);
-  return addCapacityOptions(command).action((flags: UpFlags) =>
-    serve((keep, fail) => startPool(flags, keep, fail)),
-  );
+  addPolicyOptions(command);
+  addCapacityOptions(command);
+  return command.action((flags: UpFlags) => serve((keep, fail) => startPool(flags, keep, fail)));
 }
 
 async function startPool(flags: UpFlags, keep: Keep, fail: (error: Error) => void): Promise<void> {
@@ -62,9 +62,9 @@ async function startPool(flags: UpFlags, keep: Keep, fail: (error: Error) => voi
     flags.redis ?? keep(await startOwnRedis(join(dataDir, "redis"), redisLogger, fail)).url;
   const { url } = keep(
     await startScheduler({
+      ...policyOf(flags),
       listen: { host: LOOPBACK, port },
       dataDir: join(dataDir, "scheduler"),
-      leaseTtlMs: flags.leaseTtlMs,
       logger: createLogger("scheduler", logLevel),
       redisUrl,
       apiKey,

@@ -1,6 +1,4 @@
-import { SlotpoolError } from "@slotpool/protocol";
 import { Command } from "commander";
-import { inertLines } from "../terminal/inert.ts";
 import { invalidConfig, isOverride } from "./config/layers.ts";
 import type { EvalRequest } from "./prepare.ts";
 import { runEval } from "./run-eval.ts";
@@ -9,6 +7,7 @@ interface Flags {
   config?: string;
   tasks?: string[];
   resume?: string[];
+  detach?: boolean;
   dryRun?: boolean;
   json?: boolean;
   skipModelCheck?: boolean;
@@ -18,6 +17,7 @@ const HELP = `
 Examples:
   slotpool eval dataset=./tasks terminal_env.agent.agent=oracle n_trajs=1
   slotpool eval --config eval_farm dataset=./tasks terminal_env.model.model_type=Qwen/Qwen3-32B
+  slotpool eval --config eval_farm dataset=./tasks --detach
   slotpool eval --resume outputs/eval/eval/Qwen3-32B_20260101_120000
 
 Exit codes:
@@ -33,18 +33,13 @@ export function evalCommand(): Command {
     .option("--config <file>", "a YAML file, or eval_default (the default), eval_remote, eval_farm")
     .option("--tasks <names...>", "run only these tasks")
     .option("--resume <folders...>", "keep the rewards in these output folders, and run the rest")
+    .option("--detach", "submit a farm run, print its id and exit; see slotpool runs")
     .option("--dry-run", "print the resolved config and the plan, and do nothing")
     .option("--json", "print the summary alone on stdout, as JSON")
     .option("--skip-model-check", "do not call the model first, as when only runners can reach it")
     .addHelpText("after", HELP)
     .action(async (overrides: string[], flags: Flags) => {
-      try {
-        process.exitCode = await runEval(requestOf(overrides, flags, process.argv));
-      } catch (error) {
-        // A message can quote a task's name or a server's reply.
-        if (!(error instanceof SlotpoolError)) throw error;
-        throw new SlotpoolError(error.code, inertLines(error.message), { cause: error });
-      }
+      process.exitCode = await runEval(requestOf(overrides, flags, process.argv));
     });
 }
 
@@ -63,6 +58,7 @@ function requestOf(positional: string[], flags: Flags, argv: readonly string[]):
     ),
     tasks: namesIn("tasks"),
     resume: namesIn("resume"),
+    detach: flags.detach ?? false,
     dryRun: flags.dryRun ?? false,
     json: flags.json ?? false,
     skipModelCheck: flags.skipModelCheck ?? false,

@@ -1,11 +1,20 @@
 import type { Environment } from "./config/interpolate.ts";
-import { fileLayer, type Layer, overrideLayer, shippedLayer } from "./config/layers.ts";
-import { type LoadedConfig, loadConfig } from "./config/load.ts";
+import {
+  fileLayer,
+  invalidConfig,
+  type Layer,
+  overrideLayer,
+  shippedLayer,
+} from "./config/layers.ts";
+import { configText, type LoadedConfig, loadConfig } from "./config/load.ts";
+import type { EvalConfig } from "./config/schema.ts";
 import { resolveSettings, type Settings } from "./config/settings.ts";
 import { type Plan, planTasks, remainingWork, type Work } from "./plan.ts";
+import type { EvalDescription } from "./results/description.ts";
 import { chooseFolder, type FolderChoice, freePath } from "./results/folder-name.ts";
 import { rolloutKey } from "./results/output-folder.ts";
-import { type Earlier, readEarlier, savedConfigLayer } from "./resume.ts";
+import { OUTPUT_FORMAT_VERSION } from "./results/run-info.ts";
+import { type Inherited, inherit, readEarlier, savedConfigLayer } from "./resume.ts";
 
 export interface EvalRequest {
   config?: string;
@@ -13,6 +22,7 @@ export interface EvalRequest {
   /** Empty for all. */
   tasks: string[];
   resume: string[];
+  detach: boolean;
   dryRun: boolean;
   json: boolean;
   skipModelCheck: boolean;
@@ -24,7 +34,7 @@ export interface Prepared {
   /** The tasks that the eval is limited to. */
   only: string[] | undefined;
   plan: Plan;
-  earlier: Earlier;
+  earlier: Inherited;
   work: Work[];
   folder: FolderChoice;
   warnings: string[];
@@ -35,13 +45,15 @@ export async function prepare(request: EvalRequest, env: Environment): Promise<P
   const layers = [await baseLayer(request), ...request.overrides.map(overrideLayer)];
   const loaded = loadConfig(layers, env);
   const { config } = loaded;
+  if (request.detach) checkDetachable(loaded, request);
   const settings = resolveSettings(loaded, env);
   const folder = chooseFolder(config, request.resume[0]);
   freePath(folder);
 
-  const earlier = await readEarlier(request.resume, config, env);
-  const only = request.tasks.length > 0 ? request.tasks : earlier.tasks;
+  const found = await readEarlier(request.resume, config, env);
+  const only = request.tasks.length > 0 ? request.tasks : found.tasks;
   const plan = await planTasks(config, settings, only);
+  const earlier = await inherit(found, plan.tasks);
   const work = remainingWork(plan.tasks, config.n_trajs, (taskName, trajIndex) =>
     earlier.kept.has(rolloutKey(taskName, trajIndex)),
   );
@@ -60,6 +72,39 @@ export async function prepare(request: EvalRequest, env: Environment): Promise<P
       ...plan.warnings,
     ],
   };
+}
+
+/** The eval as its output folder tells of it. With no trial_name, it takes the folder's. */
+export function describeEval(
+  { loaded, plan, only }: Prepared,
+  folderName: string,
+): { config: EvalConfig; description: EvalDescription } {
+  const config = { ...loaded.config, trial_name: loaded.config.trial_name || folderName };
+  const description: EvalDescription = {
+    format_version: OUTPUT_FORMAT_VERSION,
+    // The dataset's full path, so that a resume works from any folder.
+    config: configText({ ...loaded, config: { ...config, dataset: plan.datasetPath } }),
+    dataset: config.dataset,
+    tasks: only ?? null,
+    skipped_tasks: plan.skipped,
+  };
+  return { config, description };
+}
+
+function checkDetachable({ config }: LoadedConfig, { resume }: EvalRequest): void {
+  const envType = config.terminal_env.runtime.env_type;
+  if (envType !== "farm") {
+    throw invalidConfig(
+      `--detach needs env_type farm: with env_type ${envType} the agent runs in this process. ` +
+        "Add --config eval_farm, or terminal_env.runtime.env_type=farm.",
+    );
+  }
+  if (resume.length > 0) {
+    throw invalidConfig(
+      "--detach cannot go with --resume: the rollouts to keep are on this machine, where a " +
+        "download of the run would not find them. Resume without --detach.",
+    );
+  }
 }
 
 async function baseLayer({ config, resume: [resumed] }: EvalRequest): Promise<Layer> {

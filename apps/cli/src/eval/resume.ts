@@ -1,26 +1,33 @@
 import { existsSync } from "node:fs";
-import { readdir, readFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { messageOf, shellQuote } from "@slotpool/protocol";
+import type { TaskSource } from "@slotpool/tasks";
+import { counted, shellWord } from "../terminal/words.ts";
 import type { Environment } from "./config/interpolate.ts";
 import { fileLayer, invalidConfig, type Layer } from "./config/layers.ts";
-import { loadConfig } from "./config/load.ts";
-import { type EvalConfig, MODEL_KEY, POOL_KEY } from "./config/schema.ts";
-import { without } from "./config/tree.ts";
-import { CONFIG_FILE, RUN_INFO_FILE, STATE_FILE, TRIALS_FOLDER } from "./results/files.ts";
+import { loadSavedConfig } from "./config/load.ts";
+import type { EvalConfig } from "./config/schema.ts";
+import { CONFIG_FILE } from "./results/files.ts";
 import { type KeptTrial, rolloutKey } from "./results/output-folder.ts";
-import { Row } from "./results/run-info.ts";
-import { EvalState, type FarmRun } from "./results/state.ts";
+import { readState, readTrials } from "./results/read-folder.ts";
+import { isSettled } from "./results/run-info.ts";
+import type { EvalState, FarmRun } from "./results/state.ts";
+import { digestTasks } from "./task-digest.ts";
 
 /** What earlier evals leave for this one. */
 export interface Earlier {
-  /** The rollouts that have a reward, by `rolloutKey`. The first folder to hold one wins. */
-  kept: Map<string, KeptTrial>;
+  /** The settled rollouts, in the order of their folders. */
+  trials: KeptTrial[];
   /** The tasks that they were limited to, if all of them were. */
   tasks: string[] | undefined;
   farmRuns: FarmRun[];
   warnings: string[];
+}
+
+/** Of that, what still holds for the tasks as they are now. */
+export interface Inherited extends Pick<Earlier, "farmRuns" | "warnings"> {
+  /** By `rolloutKey`. The first folder to hold one wins. */
+  kept: Map<string, KeptTrial>;
 }
 
 export async function savedConfigLayer(folder: string): Promise<Layer> {
@@ -37,15 +44,23 @@ export async function readEarlier(
   config: EvalConfig,
   env: Environment,
 ): Promise<Earlier> {
-  const kept = new Map<string, KeptTrial>();
+  const trials: KeptTrial[] = [];
   const states: (EvalState | undefined)[] = [];
   const warnings: string[] = [];
+  const warn = (problem: string): void =>
+    void warnings.push(`${problem}, so that rollout runs again.`);
   for (const folder of folders) {
     await checkComparable(folder, config, env);
-    states.push(await readState(folder));
-    for (const trial of await readTrials(folder, warnings)) {
-      const key = rolloutKey(trial.row.task_name, trial.row.traj_i);
-      if (trial.row.reward !== null && !kept.has(key)) kept.set(key, trial);
+    const state = await readState(folder);
+    states.push(state);
+    if (state?.download?.complete === false) {
+      warnings.push(
+        `${folder} holds only a part of the run ${state.download.run_id}, which is left as it ` +
+          "is. To keep all that the run finishes, download it again once it has ended.",
+      );
+    }
+    for (const trial of await readTrials(folder, warn)) {
+      if (isSettled(trial.row.reward, trial.row.error_info.cause)) trials.push(trial);
     }
     const later = `${resolve(folder)}_resume`;
     if (existsSync(later) && !folders.some((other) => resolve(other) === later)) {
@@ -55,11 +70,55 @@ export async function readEarlier(
   const isLimited = states.length > 0 && states.every((state) => state?.tasks);
   const runs = states.flatMap((state) => state?.farm_runs ?? []);
   return {
-    kept,
+    trials,
     tasks: isLimited ? [...new Set(states.flatMap((state) => state?.tasks ?? []))] : undefined,
     farmRuns: [...new Map(runs.map((run) => [run.run_id, run])).values()],
     warnings,
   };
+}
+
+/** Leaves out the rollouts of each task that has changed. SETA's have no digest to tell by. */
+export async function inherit(
+  earlier: Earlier,
+  sources: readonly TaskSource[],
+): Promise<Inherited> {
+  const { trials, farmRuns } = earlier;
+  const records = [...trials.map(({ row }) => row), ...farmRuns.flatMap(({ groups }) => groups)];
+  const checkable = new Set(
+    records.flatMap((record) => (record.task_digest ? record.task_name : [])),
+  );
+  const digests = await digestTasks(sources.filter(({ name }) => checkable.has(name)));
+  const isStale = ({ task_name: name, task_digest: before }: (typeof records)[number]): boolean =>
+    Boolean(before) && digests.has(name) && digests.get(name) !== before;
+
+  const kept = new Map<string, KeptTrial>();
+  for (const trial of trials) {
+    const key = rolloutKey(trial.row.task_name, trial.row.traj_i);
+    if (!isStale(trial.row) && !kept.has(key)) kept.set(key, trial);
+  }
+  const planned = new Set(sources.map(({ name }) => name));
+  const strangers = [...kept.values()]
+    .map(({ row }) => row)
+    .filter((row) => !planned.has(row.task_name));
+  return {
+    kept,
+    farmRuns: farmRuns.map((run) => ({
+      ...run,
+      groups: run.groups.map((group) => (isStale(group) ? { ...group, traj_is: [] } : group)),
+    })),
+    warnings: [
+      ...earlier.warnings,
+      ...naming("Not keeping the rollouts of TASKS that changed since", records.filter(isStale)),
+      ...naming("Keeping the rollouts of TASKS that this eval does not run", strangers),
+    ],
+  };
+}
+
+/** A warning that counts and names the tasks of these records, if there are any. */
+function naming(template: string, records: readonly { task_name: string }[]): string[] {
+  const names = [...new Set(records.map((record) => record.task_name))];
+  if (names.length === 0) return [];
+  return [`${template.replace("TASKS", counted(names.length, "task"))}: ${names.join(", ")}.`];
 }
 
 /** What must be the same for two rollouts to belong in one summary, by dotted key. */
@@ -78,10 +137,7 @@ async function checkComparable(
   config: EvalConfig,
   env: Environment,
 ): Promise<void> {
-  const saved = await savedConfigLayer(folder);
-  // The variables that its keys came from may be unset by now.
-  const values = [MODEL_KEY, POOL_KEY].reduce(without, saved.values);
-  const before = identityOf(loadConfig([{ ...saved, values }], env).config);
+  const before = identityOf(loadSavedConfig(await savedConfigLayer(folder), env));
   for (const [key, now] of Object.entries(identityOf(config))) {
     if (isDeepStrictEqual(before[key], now)) continue;
     throw invalidConfig(
@@ -92,39 +148,6 @@ async function checkComparable(
   }
 }
 
-/** SETA's folders have none. */
-async function readState(folder: string): Promise<EvalState | undefined> {
-  const file = join(folder, STATE_FILE);
-  if (!existsSync(file)) return undefined;
-  try {
-    return EvalState.parse(JSON.parse(await readFile(file, "utf8")));
-  } catch {
-    throw invalidConfig(
-      `Cannot resume ${folder}: ${file} is damaged, or from a newer slotpool. Upgrade, or ` +
-        "remove the file to resume over the whole dataset.",
-    );
-  }
-}
-
-async function readTrials(outputFolder: string, warnings: string[]): Promise<KeptTrial[]> {
-  const root = join(outputFolder, TRIALS_FOLDER);
-  const trials: KeptTrial[] = [];
-  for (const name of existsSync(root) ? (await readdir(root)).sort() : []) {
-    const folder = join(root, name);
-    const file = join(folder, RUN_INFO_FILE);
-    if (!existsSync(file)) continue;
-    try {
-      const row = Row.safeParse(JSON.parse(await readFile(file, "utf8"))).data;
-      if (row === undefined) throw new Error("its fields are not a rollout's");
-      trials.push({ row, folder });
-    } catch (error) {
-      warnings.push(`Cannot read ${file} (${messageOf(error)}), so that rollout runs again.`);
-    }
-  }
-  return trials;
-}
-
 export function resumeCommand(folder: string, skipModelCheck: boolean): string {
-  const word = /^[\w./@:+,-]+$/.test(folder) ? folder : shellQuote(folder);
-  return `slotpool eval --resume ${word}${skipModelCheck ? " --skip-model-check" : ""}`;
+  return `slotpool eval --resume ${shellWord(folder)}${skipModelCheck ? " --skip-model-check" : ""}`;
 }

@@ -1,6 +1,5 @@
 import { hasCause, SlotpoolError } from "@slotpool/protocol";
 import { checkModel } from "@slotpool/rollout";
-import { inertJson } from "../terminal/inert.ts";
 import { interruptibly } from "../terminal/interrupt.ts";
 import { counted } from "../terminal/words.ts";
 import type { Backend } from "./backends/backend.ts";
@@ -8,14 +7,17 @@ import { openDocker } from "./backends/docker.ts";
 import { openFarm } from "./backends/farm.ts";
 import { openRemoteDocker } from "./backends/remote-docker.ts";
 import { unsavedKeys } from "./config/load.ts";
+import { detach } from "./detach.ts";
 import { Progress } from "./display/progress.ts";
-import { report } from "./display/report.ts";
+import { printSummary } from "./display/report.ts";
 import { describePlan } from "./dry-run.ts";
-import { type Execution, execute } from "./execute.ts";
+import { execute } from "./execute.ts";
 import { countRollouts } from "./plan.ts";
 import { type EvalRequest, type Prepared, prepare } from "./prepare.ts";
+import type { Filled } from "./results/fill.ts";
 import { claimFolder } from "./results/folder-name.ts";
-import type { Summary } from "./results/summary.ts";
+import { isSettled } from "./results/run-info.ts";
+import { exitCodeOf, type Summary } from "./results/summary.ts";
 import { resumeCommand } from "./resume.ts";
 
 /** The rest are in summary.json and failed/. */
@@ -41,23 +43,30 @@ export async function runEval(request: EvalRequest): Promise<number> {
     signal.addEventListener("abort", () =>
       say("Stopping and cleaning up. Press Ctrl-C again to exit at once."),
     );
-    let backend: Backend | undefined;
-    let execution: Execution;
+    const watch = { progress, signal };
+    const backend =
+      prepared.work.length > 0 ? await preflight(prepared, request, progress, signal) : undefined;
+    const announce = (): void => [...notices, ...announcement(prepared, backend)].forEach(say);
+    let folder: string;
+    let filled: Filled;
     try {
-      if (prepared.work.length > 0) backend = await preflight(prepared, request, progress, signal);
       signal.throwIfAborted();
-      const folder = await claimFolder(prepared.folder);
-      [...notices, ...announcement(prepared, backend)].forEach(say);
-      execution = await execute(prepared, folder, backend, { progress, signal });
+      if (request.detach) {
+        announce();
+        return await detach(prepared, request.json, watch);
+      }
+      folder = await claimFolder(prepared.folder);
+      announce();
+      filled = await execute(prepared, folder, backend, watch);
     } finally {
       await backend?.close();
     }
 
-    const { summary, error } = execution;
-    process.stdout.write(request.json ? inertJson(summary) : report(summary));
-    resumeAdvice(summary, prepared, request).forEach(say);
+    const { summary, error } = filled;
+    printSummary(summary, request.json);
+    resumeAdvice(summary, resumeCommand(folder, request.skipModelCheck), prepared).forEach(say);
     if (error !== undefined) throw error;
-    return summary.null_count + summary.unfinished_count + summary.skipped_tasks.length > 0 ? 1 : 0;
+    return exitCodeOf(summary);
   });
 }
 
@@ -99,13 +108,15 @@ function announcement({ work, earlier, settings }: Prepared, backend?: Backend):
   ];
 }
 
-function resumeAdvice(summary: Summary, { loaded }: Prepared, request: EvalRequest): string[] {
-  const left = summary.unfinished_count + summary.null_count;
+function resumeAdvice(summary: Summary, command: string, { loaded }: Prepared): string[] {
+  const left = Object.entries(summary.failures_by_cause)
+    .filter(([cause]) => isSettled(null, cause))
+    .reduce((left, [, count]) => left - count, summary.unfinished_count + summary.null_count);
   if (left === 0) return [];
   return [
     "",
     `To run the ${counted(left, "rollout")} that ${left === 1 ? "has" : "have"} no reward yet:`,
-    `  ${resumeCommand(summary.output_folder, request.skipModelCheck)}`,
+    `  ${command}`,
     ...unsavedKeys(loaded).map((key) => `Keys are never saved, so add ${key}=… to that command.`),
   ];
 }

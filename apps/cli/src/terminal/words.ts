@@ -1,3 +1,10 @@
+import { shellQuote } from "@slotpool/protocol";
+
+/** For a command that a person is to paste: quoted only where it must be. */
+export function shellWord(text: string): string {
+  return /^[\w./@:+,-]+$/.test(text) ? text : shellQuote(text);
+}
+
 export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
@@ -12,9 +19,10 @@ export function listCounts(counts: Iterable<[string, number]>): string {
 }
 
 export function duration(ms: number): string {
-  const seconds = Math.floor(ms / 1000);
+  const seconds = Math.max(0, Math.floor(ms / 1000));
   const minutes = Math.floor(seconds / 60);
   if (minutes === 0) return `${seconds}s`;
   if (minutes < 60) return `${minutes}m ${seconds % 60}s`;
-  return `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
+  const hours = Math.floor(minutes / 60);
+  return hours < 24 ? `${hours}h ${minutes % 60}m` : `${Math.floor(hours / 24)}d ${hours % 24}h`;
 }

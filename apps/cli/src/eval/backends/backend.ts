@@ -3,12 +3,14 @@ import type { TaskSource } from "@slotpool/tasks";
 import type { Settings } from "../config/settings.ts";
 import type { Progress } from "../display/progress.ts";
 import type { Work } from "../plan.ts";
+import type { EvalDescription } from "../results/description.ts";
 import type { OutputFolder } from "../results/output-folder.ts";
 import type { Outcome, Trial } from "../results/run-info.ts";
 
 /** What a running eval lends to its backend. */
 export interface Session {
   settings: Settings;
+  description: EvalDescription;
   /** Tasks at a time; null fills the pool. */
   workers: number | null;
   output: OutputFolder;
@@ -35,12 +37,16 @@ export interface TaskSink {
 export async function packTask(
   source: TaskSource,
   blobs: TaskSink,
-  { settings, signal }: Session,
+  { settings, signal }: Pick<Session, "settings" | "signal">,
 ): Promise<Task> {
   const task = await source.pack({ put: (bytes) => blobs.put(bytes, signal) });
   return { ...task, resources: { ...task.resources, ...settings.resources } };
 }
 
-export async function finish(session: Session, trial: Trial, outcome: Outcome): Promise<void> {
+export async function finish(
+  session: Pick<Session, "output" | "progress">,
+  trial: Trial,
+  outcome: Outcome,
+): Promise<void> {
   session.progress.finished(await session.output.record(trial, outcome));
 }

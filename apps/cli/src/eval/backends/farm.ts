@@ -1,20 +1,21 @@
 // The agent loop on the pool's runners: this process uploads tasks and collects results.
-import { randomUUID } from "node:crypto";
 import { basename } from "node:path";
 import { SchedulerClient } from "@slotpool/client";
-import { failedResult, hasCause, SlotpoolError, type Task } from "@slotpool/protocol";
+import { hasCause, messageOf, SlotpoolError } from "@slotpool/protocol";
 import { counted } from "../../terminal/words.ts";
 import type { Settings } from "../config/settings.ts";
 import type { Work } from "../plan.ts";
+import { isSettled } from "../results/run-info.ts";
 import type { FarmRun } from "../results/state.ts";
-import { type Backend, finish, packTask, type Session } from "./backend.ts";
-import { visitEach } from "./concurrency.ts";
-import { followRun } from "./follow-run.ts";
-import { checkPool, OUTAGE_PATIENCE_MS, slotsOf } from "./pool-check.ts";
+import type { Backend, Session } from "./backend.ts";
+import { Collector, FOLLOW_PATIENCE_MS } from "./collector.ts";
+import { packRun } from "./pack-run.ts";
+import { checkPool, impatientClient, slotsOf } from "./pool-check.ts";
 
-const CONCURRENT_UPLOADS = 4;
-/** How long a run outlives an eval that was killed outright. */
+/** How long a run outlives an eval that was killed outright. An outage does not count. */
 const ABANDON_AFTER_MS = 300_000;
+/** For cancelling a run and fetching what it had recorded, once the eval is stopping. */
+const WIND_DOWN_MS = 30_000;
 
 export async function openFarm({ scheduler }: Settings, signal: AbortSignal): Promise<Backend> {
   const { nodes, runners } = await checkPool(scheduler, signal);
@@ -25,7 +26,7 @@ export async function openFarm({ scheduler }: Settings, signal: AbortSignal): Pr
         `"slotpool runner --scheduler ${scheduler.url}", or use env_type remote_docker.`,
     );
   }
-  const client = new SchedulerClient({ ...scheduler, patienceMs: OUTAGE_PATIENCE_MS });
+  const client = new SchedulerClient({ ...scheduler, patienceMs: FOLLOW_PATIENCE_MS });
   const size = `${counted(slotsOf(nodes), "slot")}, ${counted(runners.length, "runner")}`;
   return {
     description: `the farm at ${scheduler.url} (${size})`,
@@ -34,55 +35,67 @@ export async function openFarm({ scheduler }: Settings, signal: AbortSignal): Pr
   };
 }
 
+/** On Ctrl-C or a failure, the run is cancelled. */
 async function runOnFarm(
   client: SchedulerClient,
   work: readonly Work[],
   session: Session,
 ): Promise<void> {
-  const { settings, output, signal } = session;
-  const groups = await uploadTasks(client, work, session);
-  if (groups.length === 0 || signal.aborted) return;
+  const { output, progress, signal } = session;
+  const { run, request, broken } = await packRun(client, basename(output.path), work, session);
+  const collector = new Collector(client, run, session);
+  await collector.recordBroken(broken);
+  if (run.groups.length === 0 || signal.aborted) return;
 
-  const run: FarmRun = {
-    run_id: `eval-${randomUUID()}`,
-    groups: groups.map(({ task, trajIndexes }) => ({ task_name: task.name, traj_is: trajIndexes })),
-  };
   await output.rememberRun(run);
-  const request = {
-    name: basename(output.path),
-    config: settings.rollout,
-    secrets: settings.secrets,
-    groups: groups.map(({ task, trajIndexes }) => ({ task, rollouts: trajIndexes.length })),
-    abandonAfterMs: ABANDON_AFTER_MS,
-  };
-  await followRun(client, run, session, {
-    submit: (signal) => client.submitRun(run.run_id, request, signal),
-    keeps: ({ failure }) => failure?.cause !== "cancelled",
+  try {
+    await client.submitRun(run.run_id, { ...request, abandonAfterMs: ABANDON_AFTER_MS }, signal);
+    progress.say(`The run is ${run.run_id}.`);
+    const { state } = await collector.collectAll(signal);
+    await output.forgetRun(run);
+    if (state === "cancelled") {
+      progress.warn(
+        `The run ${run.run_id} was cancelled on the scheduler, by somebody else or because this ` +
+          "process was out of touch for too long.",
+      );
+    }
+  } catch (error) {
+    const windingDown = { ...session, signal: AbortSignal.timeout(WIND_DOWN_MS) };
+    await windUp(client, collector, windingDown).catch((why: unknown) => {
+      progress.warn(
+        `Cannot wind up the run ${run.run_id} (${messageOf(why)}). With nobody following, it ` +
+          "cancels itself, and --resume collects its results.",
+      );
+    });
+    if (!signal.aborted) throw error;
+  }
+}
+
+/** Cancels a run that an earlier eval left behind, and keeps the rewards that it reached. */
+export async function collectLeftoverRun(run: FarmRun, session: Session): Promise<void> {
+  const client = impatientClient(session.settings.scheduler);
+  const collector = new Collector(client, run, session, ({ reward, failure }) =>
+    isSettled(reward, failure?.cause),
+  );
+  await windUp(client, collector, session).catch((error: unknown) => {
+    if (session.signal.aborted) return;
+    session.progress.warn(
+      `Cannot collect the earlier run ${run.run_id}, so its rollouts run again: ${messageOf(error)}`,
+    );
   });
 }
 
-/** A task that turns out to be broken while it is packed fails alone. */
-async function uploadTasks(
+async function windUp(
   client: SchedulerClient,
-  work: readonly Work[],
-  session: Session,
-): Promise<{ task: Task; trajIndexes: number[] }[]> {
-  const packed = new Map<Work, Task>();
-  await visitEach(work, CONCURRENT_UPLOADS, session.signal, async (item, signal) => {
-    session.progress.preparing(`uploading task ${packed.size + 1} of ${work.length}`);
-    try {
-      packed.set(item, await packTask(item.source, client.blobs, { ...session, signal }));
-    } catch (error) {
-      if (signal.aborted) return;
-      if (!hasCause(error, "invalid_task", "unsupported_task", "too_large")) throw error;
-      const outcome = { result: failedResult("lease", error), earlierFailures: [] };
-      for (const index of item.trajIndexes) {
-        await finish(session, session.output.newTrial(item.source.name, index), outcome);
-      }
-    }
-  });
-  return work.flatMap((item) => {
-    const task = packed.get(item);
-    return task ? [{ task, trajIndexes: item.trajIndexes }] : [];
-  });
+  collector: Collector,
+  { output, signal }: Session,
+): Promise<void> {
+  try {
+    await client.cancelRun(collector.run.run_id, signal);
+    await collector.collectAll(signal);
+  } catch (error) {
+    // It was never submitted, or has expired.
+    if (!hasCause(error, "not_found")) throw error;
+  }
+  await output.forgetRun(collector.run);
 }

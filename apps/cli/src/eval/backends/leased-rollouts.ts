@@ -9,13 +9,16 @@ import {
   type Lease,
   type Pool,
   type RolloutResult,
+  requirementsFor,
   shouldRetry,
   type Task,
 } from "@slotpool/protocol";
 import { runRollout } from "@slotpool/rollout";
 import type { TaskSource } from "@slotpool/tasks";
 import type { Work } from "../plan.ts";
+import { newTrial } from "../results/output-folder.ts";
 import type { Trial } from "../results/run-info.ts";
+import { taskDigest } from "../task-digest.ts";
 import { finish, packTask, type Session, type TaskSink } from "./backend.ts";
 import { visitEach, withLinkedSignal } from "./concurrency.ts";
 
@@ -42,7 +45,7 @@ export function runLeased(
 ): Promise<void> {
   const groups = work.map(({ source, trajIndexes }) => {
     const pack = packOnce(source, leasing.blobs, session);
-    return trajIndexes.map((i) => ({ trial: session.output.newTrial(source.name, i), pack }));
+    return trajIndexes.map((i) => ({ trial: newTrial(source.name, i), pack }));
   });
   const runAll = (rollouts: Rollout[], limit: number, signal: AbortSignal): Promise<void> =>
     visitEach(rollouts, limit, signal, (rollout, signal) =>
@@ -101,8 +104,10 @@ async function attemptOnce(
   progress.entered(trial, "lease");
   try {
     task = await pack();
+    trial.taskDigest ??= taskDigest(task);
+    const requires = requirementsFor(task.image, settings.standing.requires);
     lease = await pool.acquire(
-      { resources: task.resources, label: trial.uid },
+      { ...settings.standing, requires, resources: task.resources, label: trial.uid },
       { signal, onWait: ({ reason }) => progress.waiting(reason) },
     );
   } catch (error) {

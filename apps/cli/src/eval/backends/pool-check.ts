@@ -1,11 +1,10 @@
 import { SchedulerClient } from "@slotpool/client";
 import { type PoolStatus, SlotpoolError } from "@slotpool/protocol";
+import { expectScheduler } from "../../pool/expect-scheduler.ts";
 import type { Settings } from "../config/settings.ts";
 
 /** Before any work, a wrong address should be reported, not waited out. */
 const CHECK_PATIENCE_MS = 2000;
-/** Once work has begun, a scheduler that restarts or moves to another host is waited for. */
-export const OUTAGE_PATIENCE_MS = 600_000;
 
 export type PoolNode = PoolStatus["nodes"][number];
 
@@ -18,7 +17,7 @@ export async function checkPool(
   scheduler: Settings["scheduler"],
   signal: AbortSignal,
 ): Promise<PoolStatus> {
-  const status = await impatientClient(scheduler).status(signal);
+  const status = await expectScheduler(scheduler.url, impatientClient(scheduler).status(signal));
   const nodes = status.nodes.filter(({ healthy }) => healthy);
   if (nodes.length > 0) return { ...status, nodes };
   const [unwell] = status.nodes;

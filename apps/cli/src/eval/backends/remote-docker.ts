@@ -5,9 +5,11 @@ import { counted } from "../../terminal/words.ts";
 import type { Settings } from "../config/settings.ts";
 import type { Backend } from "./backend.ts";
 import { runLeased } from "./leased-rollouts.ts";
-import { checkPool, OUTAGE_PATIENCE_MS, type PoolNode, slotsOf } from "./pool-check.ts";
+import { checkPool, type PoolNode, slotsOf } from "./pool-check.ts";
 
 const PROBE_TIMEOUT_MS = 10_000;
+/** Once work has begun, a scheduler that restarts or moves to another host is waited for. */
+const OUTAGE_PATIENCE_MS = 600_000;
 
 export async function openRemoteDocker(
   { scheduler }: Settings,

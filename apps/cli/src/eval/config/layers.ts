@@ -125,8 +125,10 @@ function parseYaml(text: string, origin: string, schema: "core" | "failsafe"): u
 function layerOf(origin: string, typed: Tree, asText: unknown): Layer {
   checkKeys(origin, typed);
   const kindOf = (path: Path): string | undefined => KEYS.get(path.join("."));
+  const isText = (path: Path): boolean =>
+    kindOf(path) === "text" || kindOf(path.slice(0, -1)) === "text map";
   const values = mapLeaves(typed, (leaf, path) =>
-    kindOf(path) === "text" && leaf !== null ? (valueAt(asText, path) ?? leaf) : leaf,
+    isText(path) && leaf !== null ? (valueAt(asText, path) ?? leaf) : leaf,
   );
   return {
     origin,
@@ -134,7 +136,7 @@ function layerOf(origin: string, typed: Tree, asText: unknown): Layer {
       if (leaf !== null || path.join(".") === MODEL.join(".")) return leaf;
       // A heading with nothing under it says nothing, and a null text is back at its default.
       if (kindOf(path) === "section") return {};
-      return kindOf(path) === "text" || kindOf(path) === "map" ? undefined : leaf;
+      return isText(path) || kindOf(path)?.endsWith("map") ? undefined : leaf;
     }),
   };
 }

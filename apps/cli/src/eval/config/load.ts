@@ -59,6 +59,12 @@ export function loadConfig(layers: readonly Layer[], env: Environment): LoadedCo
   return { config, warnings: unused.warnings, written, unused: unused.paths, locate };
 }
 
+/** A saved config without its keys, whose variables may be unset by now. */
+export function loadSavedConfig(saved: Layer, env: Environment): EvalConfig {
+  const values = [MODEL_KEY, POOL_KEY].reduce(without, saved.values);
+  return loadConfig([{ ...saved, values }], env).config;
+}
+
 /** An address or a request's body is logged and stored, with whatever was filled into it. */
 function checkReadsNoKey(text: string, key: string, locate: (key: string) => string): void {
   const variable = variablesIn(text).find(looksSecret);

@@ -66,7 +66,7 @@ export function resolveModel(
             "terminal_env.model.url to an OpenAI-compatible API.",
     );
   }
-  checkUrl(url, at("url"), "terminal_env.model.api_key");
+  checkUrl(url, at("url"));
   if (section.model_type === "") {
     throw invalidConfig("No model is named. Set terminal_env.model.model_type to its name.");
   }
@@ -99,7 +99,7 @@ function azureVersion(url: string, env: Environment): string | undefined {
 }
 
 /** An address appears in messages, outputs and a run's manifest, so it may not carry a key. */
-export function checkUrl(text: string, where: string, keyName: string): void {
+function checkUrl(text: string, where: string): void {
   const url = URL.canParse(text) ? new URL(text) : undefined;
   if (url === undefined || !/^https?:$/.test(url.protocol)) {
     throw invalidConfig(`Cannot use ${where}: it must be a URL that starts http:// or https://.`);
@@ -109,7 +109,7 @@ export function checkUrl(text: string, where: string, keyName: string): void {
   if (url.username || url.password || hasKey) {
     throw invalidConfig(
       `Cannot use ${where}: it holds a key or a password, and addresses are logged and stored. ` +
-        `Move the key to ${keyName}.`,
+        "Move the key to terminal_env.model.api_key.",
     );
   }
 }

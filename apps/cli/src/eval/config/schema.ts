@@ -1,4 +1,7 @@
 import {
+  DEFAULT_TENANT,
+  Id,
+  Labels,
   MAX_COMMAND_TIMEOUT_MS,
   ModelConfig,
   RewardFunction,
@@ -82,6 +85,15 @@ const Runtime = section({
     .default(null),
   override_memory_mb: whole(6).nullable().default(null),
   max_attempts: whole(1, 20).default(maxAttempts),
+  tenant: Id.default(DEFAULT_TENANT),
+  priority: whole(-100, 100).default(0),
+  node_labels: z
+    .record(z.string(), text, "must be a map")
+    .refine(
+      (labels) => Labels.safeParse(labels).success,
+      "must be up to 32 labels, named with letters, digits and . / _ -",
+    )
+    .default({}),
   override_storage_mb: ignored,
   toolkit: ignored,
   trial_root: ignored,
@@ -125,7 +137,7 @@ export const EvalConfig = section({
 });
 export type EvalConfig = z.infer<typeof EvalConfig>;
 
-export type KeyKind = "section" | "map" | "text" | "value";
+export type KeyKind = "section" | "map" | "text map" | "text" | "value";
 
 function keysOf(object: z.ZodObject, prefix: string): [string, KeyKind][] {
   return Object.entries(object.shape).flatMap(([name, wrapped]): [string, KeyKind][] => {
@@ -139,7 +151,9 @@ function keysOf(object: z.ZodObject, prefix: string): [string, KeyKind][] {
     }
     const key = prefix + name;
     if (schema instanceof z.ZodObject) return [[key, "section"], ...keysOf(schema, `${key}.`)];
-    if (schema instanceof z.ZodRecord) return [[key, "map"]];
+    if (schema instanceof z.ZodRecord) {
+      return [[key, schema.valueType instanceof z.ZodString ? "text map" : "map"]];
+    }
     return [[key, schema instanceof z.ZodString ? "text" : "value"]];
   });
 }

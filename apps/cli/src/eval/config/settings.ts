@@ -1,6 +1,8 @@
+import { splitUrls } from "@slotpool/client";
 import {
   type AgentConfig,
   apiKeyFrom,
+  type LeaseRequest,
   type ModelConfig,
   type Resources,
   type RolloutConfig,
@@ -9,7 +11,7 @@ import {
 import type { Environment } from "./interpolate.ts";
 import { invalidConfig } from "./layers.ts";
 import type { LoadedConfig } from "./load.ts";
-import { checkUrl, resolveModel } from "./model.ts";
+import { resolveModel } from "./model.ts";
 import type { EvalConfig } from "./schema.ts";
 
 /** A config in the terms of the pool. */
@@ -18,6 +20,8 @@ export interface Settings {
   secrets: RolloutSecrets;
   /** These beat each task's own. */
   resources: Resources;
+  /** Where the eval stands in the pool's line, and which nodes will do. */
+  standing: Pick<LeaseRequest, "tenant" | "priority" | "requires">;
   scheduler: { url: string; apiKey: string };
   warnings: string[];
 }
@@ -30,7 +34,8 @@ export function resolveSettings(loaded: LoadedConfig, env: Environment): Setting
       `Cannot use ${locate("rank")}: it must be below world_size (${config.world_size}).`,
     );
   }
-  checkUrl(runtime.scheduler_url, locate("terminal_env.runtime.scheduler_url"), "SLOTPOOL_API_KEY");
+  const where = locate("terminal_env.runtime.scheduler_url");
+  const urls = splitUrls(runtime.scheduler_url, `the scheduler (${where})`);
 
   const { agent, modelApiKey, warnings = [] } = resolveAgent(loaded, env);
   const limits = grading.task_timeouts;
@@ -52,8 +57,13 @@ export function resolveSettings(loaded: LoadedConfig, env: Environment): Setting
       ),
     },
     resources: defined({ cpus: runtime.override_cpus, memoryMiB: runtime.override_memory_mb }),
+    standing: {
+      tenant: runtime.tenant,
+      priority: runtime.priority,
+      requires: { labels: runtime.node_labels },
+    },
     scheduler: {
-      url: runtime.scheduler_url,
+      url: urls.join(","),
       apiKey: runtime.node_api_key.trim() || apiKeyFrom(env),
     },
     warnings: [...loaded.warnings, ...warnings],

@@ -70,7 +70,9 @@ function unusedIn(values: Tree): Unused[] {
   }
   if (envType === "docker") {
     unused.push({
-      keys: [`${RUNTIME}.scheduler_url`, `${RUNTIME}.node_api_key`],
+      keys: ["scheduler_url", "node_api_key", "tenant", "priority", "node_labels"].map(
+        (name) => `${RUNTIME}.${name}`,
+      ),
       why: "env_type docker uses the local engine, not a pool",
     });
   }

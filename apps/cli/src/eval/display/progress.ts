@@ -7,6 +7,8 @@ import type { Row, Trial } from "../results/run-info.ts";
 const LIVE_REFRESH_MS = 200;
 /** Without a terminal: how often a status line is logged, and at most a reason for waiting. */
 const PLAIN_REFRESH_MS = 30_000;
+/** Several of a follower's polls. */
+const LONG_SILENCE_MS = 15_000;
 const BAR_WIDTH = 24;
 const MAX_LIVE_ROLLOUTS = 8;
 const MAX_MESSAGE_LENGTH = 400;
@@ -30,6 +32,7 @@ export class Progress {
   #startMs = Date.now();
   #timer: NodeJS.Timeout | undefined;
   #farm: RunStatus | undefined;
+  #farmHeardAtMs = 0;
   #preparing: string | undefined;
   #waitReason: string | null = null;
   #waitLoggedAtMs = 0;
@@ -50,9 +53,9 @@ export class Progress {
     this.say(`warning: ${message}`);
   }
 
-  start(total: number): void {
+  start(total: number, startMs = Date.now()): void {
     this.#counts.total = total;
-    this.#startMs = Date.now();
+    this.#startMs = startMs;
     const live = this.#live;
     this.#timer = live
       ? setInterval(() => live(this.#frame()), LIVE_REFRESH_MS)
@@ -79,6 +82,7 @@ export class Progress {
 
   following(status: RunStatus): void {
     this.#farm = status;
+    this.#farmHeardAtMs = Date.now();
     this.#preparing = undefined;
     this.waiting(status.waitReason);
   }
@@ -119,11 +123,13 @@ export class Progress {
     for (const { stage } of this.#active.values()) {
       stages.set(STAGE_WORDS[stage], (stages.get(STAGE_WORDS[stage]) ?? 0) + 1);
     }
+    const silenceMs = this.#farm ? Date.now() - this.#farmHeardAtMs : 0;
     const elapsed = duration(Date.now() - this.#startMs);
     return [
       `${done}/${total} done in ${elapsed}: ${passed} passed, ${nulls} with no reward`,
       this.#preparing ?? listCounts(stages),
       stages.get("waiting") && this.#waitReason ? `in line: ${this.#waitReason}` : "",
+      silenceMs > LONG_SILENCE_MS ? `no news from the scheduler for ${duration(silenceMs)}` : "",
     ].filter(Boolean);
   }
 

@@ -1,4 +1,5 @@
-import { inertLine } from "../../terminal/inert.ts";
+import { inertJson, inertLine } from "../../terminal/inert.ts";
+import { columns, table } from "../../terminal/table.ts";
 import { counted, listCounts, percent } from "../../terminal/words.ts";
 import type { Interval } from "../results/statistics.ts";
 import type { Summary, TaskSummary } from "../results/summary.ts";
@@ -7,6 +8,10 @@ const MAX_TASK_ROWS = 100;
 const MAX_NAME_LENGTH = 48;
 
 const range = ({ low, high }: Interval): string => `${percent(low)} to ${percent(high)}`;
+
+export function printSummary(summary: Summary, asJson: boolean | undefined): void {
+  process.stdout.write(asJson ? inertJson(summary) : report(summary));
+}
 
 /** What a person reads at the end of an eval. */
 export function report(summary: Summary): string {
@@ -19,7 +24,6 @@ export function report(summary: Summary): string {
 }
 
 function taskTable(tasks: readonly TaskSummary[]): string[] {
-  if (tasks.length === 0) return [];
   const rows = tasks
     .slice(0, MAX_TASK_ROWS)
     .map((task) => [
@@ -28,10 +32,9 @@ function taskTable(tasks: readonly TaskSummary[]): string[] {
       task.mean_reward?.toFixed(3) ?? "-",
       listCounts(Object.entries(task.failures_by_cause)),
     ]);
-  const hasNulls = tasks.some((task) => task.null_count > 0);
   const more = tasks.length - rows.length;
   return [
-    ...columns([["Task", "Passed", "Reward", hasNulls ? "No reward" : ""], ...rows]),
+    ...table(["Task", "Passed", "Reward", "No reward"], rows),
     ...(more > 0 ? [`… and ${counted(more, "more task")}, in summary.json`] : []),
   ];
 }
@@ -70,20 +73,10 @@ function agentOf({ agent: { agent }, model_type: model }: Summary): string {
 }
 
 function filesOf(summary: Summary): string[] {
+  if (summary.output_folder === null) return [];
   const hasFailed = summary.null_count > 0 || summary.skipped_tasks.length > 0;
   return [
     `Files are in ${summary.output_folder}`,
     `  summary.json, results.csv, trials/${hasFailed ? ", failed/" : ""}`,
   ];
-}
-
-function columns(rows: readonly string[][]): string[] {
-  const width = (column: number): number =>
-    Math.max(...rows.map((row) => row[column]?.length ?? 0));
-  return rows.map((row) =>
-    row
-      .map((cell, column) => cell.padEnd(width(column)))
-      .join("  ")
-      .trimEnd(),
-  );
 }

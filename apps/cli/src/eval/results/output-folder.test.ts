@@ -7,7 +7,7 @@ import { inertFileName } from "../../terminal/inert.ts";
 import { EvalConfig } from "../config/schema.ts";
 import { report } from "../display/report.ts";
 import { chooseFolder, claimFolder } from "./folder-name.ts";
-import { OutputFolder } from "./output-folder.ts";
+import { newTrial, OutputFolder } from "./output-folder.ts";
 import { Row } from "./run-info.ts";
 
 const graded = (reward: number, passed: boolean, rest: object = {}): RolloutResult => ({
@@ -35,11 +35,10 @@ const lost = (message: string) => failedResult("agent", new SlotpoolError("node_
 
 async function write(results: [task: string, index: number, result: RolloutResult][]) {
   const path = tempDir();
-  const state = { format_version: 1 as const, tasks: null, farm_runs: [] };
-  const output = new OutputFolder(path, EvalConfig.parse({ n_trajs: 2 }), state);
-  await output.begin("n_trajs: 2\n", []);
+  const output = new OutputFolder(path, EvalConfig.parse({ n_trajs: 2 }));
+  await output.begin(undefined, {});
   for (const [task, index, result] of results) {
-    await output.record(output.newTrial(task, index), { result, earlierFailures: [] });
+    await output.record(newTrial(task, index), { result, earlierFailures: [] });
   }
   const summary = await output.writeSummary(0);
   const read = (...parts: string[]) => readFileSync(join(path, ...parts), "utf8");

@@ -1,9 +1,10 @@
-import { randomBytes } from "node:crypto";
-import { appendFile, mkdir, writeFile } from "node:fs/promises";
+import { createHash, randomBytes } from "node:crypto";
+import { mkdir, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { inertFileName, inertJson, inertLines } from "../../terminal/inert.ts";
 import type { EvalConfig } from "../config/schema.ts";
 import { resultsCsv } from "./csv.ts";
+import type { EvalDescription } from "./description.ts";
 import {
   CONFIG_FILE,
   copyTrial,
@@ -12,7 +13,15 @@ import {
   TRIALS_FOLDER,
   writeAtomically,
 } from "./files.ts";
-import { type Outcome, perfTrace, Row, runInfo, sortRows, type Trial } from "./run-info.ts";
+import {
+  OUTPUT_FORMAT_VERSION,
+  type Outcome,
+  perfTrace,
+  Row,
+  runInfo,
+  sortRows,
+  type Trial,
+} from "./run-info.ts";
 import type { EvalState, FarmRun } from "./state.ts";
 import { type SkippedTask, type Summary, summarize } from "./summary.ts";
 
@@ -25,34 +34,57 @@ export interface KeptTrial {
 export const rolloutKey = (taskName: string, trajIndex: number): string =>
   `${trajIndex}/${taskName}`;
 
+/** A run's trials get the same names wherever its results are collected. */
+export function newTrial(taskName: string, trajIndex: number, runId?: string): Trial {
+  const bytes = runId === undefined ? randomBytes(3) : createHash("sha256").update(runId).digest();
+  const uid = `${inertFileName(taskName)}_t${trajIndex}_${bytes.toString("hex", 0, 3)}`;
+  return { taskName, trajIndex, uid };
+}
+
 /** The folder of one eval, in SETA's layout. */
 export class OutputFolder {
   readonly #rows = new Map<string, Row>();
-  readonly #skipped: SkippedTask[] = [];
+  #skipped: readonly SkippedTask[] = [];
+  #state: EvalState = { format_version: OUTPUT_FORMAT_VERSION, tasks: null, farm_runs: [] };
 
   constructor(
     readonly path: string,
     private readonly config: EvalConfig,
-    private state: EvalState,
   ) {}
 
-  async begin(configText: string, kept: readonly KeptTrial[]): Promise<void> {
-    await mkdir(join(this.path, TRIALS_FOLDER));
-    await writeAtomically(join(this.path, CONFIG_FILE), configText);
-    await this.#writeState(this.state);
-    for (const { row, folder } of kept) {
-      await copyTrial(folder, join(this.path, TRIALS_FOLDER, basename(folder)));
-      this.#rows.set(rolloutKey(row.task_name, row.traj_i), row);
+  /** Safe to repeat on a folder that the same eval has begun. */
+  async begin(description: EvalDescription | undefined, state: Partial<EvalState>): Promise<void> {
+    await mkdir(this.path, { recursive: true });
+    await this.amendState({ tasks: description?.tasks ?? null, ...state });
+    await mkdir(join(this.path, TRIALS_FOLDER), { recursive: true });
+    if (description === undefined) return;
+    await writeAtomically(join(this.path, CONFIG_FILE), description.config);
+    this.#skipped = description.skipped_tasks;
+    for (const { task_name: name, cause, message } of this.#skipped) {
+      await this.#noteFailure(name, `Not run: ${cause}\n${message}`, "w");
     }
+  }
+
+  /** Takes over finished trials from other folders. */
+  async keep(trials: readonly KeptTrial[]): Promise<void> {
+    for (const { folder } of trials) {
+      await copyTrial(folder, join(this.path, TRIALS_FOLDER, basename(folder)));
+    }
+    this.count(trials);
+  }
+
+  /** Counts finished trials that are in this folder already. */
+  count(trials: readonly KeptTrial[]): void {
+    for (const { row } of trials) this.#rows.set(rolloutKey(row.task_name, row.traj_i), row);
+  }
+
+  /** How many rollouts are finished. */
+  get size(): number {
+    return this.#rows.size;
   }
 
   has(taskName: string, trajIndex: number): boolean {
     return this.#rows.has(rolloutKey(taskName, trajIndex));
-  }
-
-  newTrial(taskName: string, trajIndex: number): Trial {
-    const uid = `${inertFileName(taskName)}_t${trajIndex}_${randomBytes(3).toString("hex")}`;
-    return { taskName, trajIndex, uid };
   }
 
   folderOf({ uid }: Trial): string {
@@ -70,7 +102,8 @@ export class OutputFolder {
       JSON.stringify(perfTrace(trial, outcome.result)),
     );
     if (failure) {
-      await this.#noteFailure(trial.taskName, `${trial.uid}: ${failure.cause}`, failure.message);
+      const note = `${trial.uid}: ${failure.cause}\n${failure.message}`;
+      await this.#noteFailure(trial.taskName, note, "a");
     }
     await writeAtomically(join(folder, RUN_INFO_FILE), inertJson(info));
     const row = Row.parse(info);
@@ -78,19 +111,14 @@ export class OutputFolder {
     return row;
   }
 
-  async skip(task: SkippedTask): Promise<void> {
-    this.#skipped.push(task);
-    await this.#noteFailure(task.task_name, `Not run: ${task.cause}`, task.message);
-  }
-
   /** Comes before the run is submitted, so that no crash can leave a run that nobody knows of. */
   rememberRun(run: FarmRun): Promise<void> {
-    return this.#writeState({ ...this.state, farm_runs: [...this.state.farm_runs, run] });
+    return this.amendState({ farm_runs: [...this.#state.farm_runs, run] });
   }
 
   forgetRun({ run_id }: FarmRun): Promise<void> {
-    const others = this.state.farm_runs.filter((run) => run.run_id !== run_id);
-    return this.#writeState({ ...this.state, farm_runs: others });
+    const others = this.#state.farm_runs.filter((run) => run.run_id !== run_id);
+    return this.amendState({ farm_runs: others });
   }
 
   /** Rewrites results.csv and summary.json. One call at a time. */
@@ -103,15 +131,15 @@ export class OutputFolder {
     return summary;
   }
 
-  async #writeState(state: EvalState): Promise<void> {
-    this.state = state;
-    await writeAtomically(join(this.path, STATE_FILE), `${JSON.stringify(state)}\n`);
+  async amendState(change: Partial<EvalState>): Promise<void> {
+    this.#state = { ...this.#state, ...change };
+    await writeAtomically(join(this.path, STATE_FILE), `${JSON.stringify(this.#state)}\n`);
   }
 
-  async #noteFailure(taskName: string, heading: string, message: string): Promise<void> {
+  async #noteFailure(taskName: string, note: string, flag: "w" | "a"): Promise<void> {
     const folder = join(this.path, "failed");
     await mkdir(folder, { recursive: true });
     const file = join(folder, `${inertFileName(taskName)}.txt`);
-    await appendFile(file, inertLines(`${heading}\n${message}\n\n`));
+    await writeFile(file, inertLines(`${note}\n\n`), { flag });
   }
 }

@@ -9,6 +9,8 @@ export interface Trial {
   taskName: string;
   trajIndex: number;
   uid: string;
+  /** Known once the task is packed. */
+  taskDigest?: string;
 }
 
 export interface Outcome {
@@ -35,6 +37,7 @@ export const Row = z
   .object({
     format_version: z.literal(OUTPUT_FORMAT_VERSION).optional(),
     task_name: z.string(),
+    task_digest: z.string().nullish(),
     uid: z.string(),
     traj_i: z.int().min(0),
     reward: z.number().nullable(),
@@ -88,6 +91,7 @@ export function runInfo(trial: Trial, { result, earlierFailures }: Outcome): obj
       ? { cached_tokens: agent.cachedTokens, prompt_tokens: agent.promptTokens }
       : null,
     format_version: OUTPUT_FORMAT_VERSION,
+    task_digest: trial.taskDigest ?? null,
     passed: result.passed,
     reward_file: result.rewardFile,
     zero_reason: result.zeroReason,
@@ -146,6 +150,13 @@ function agentSummary(agent: AgentSummary): object {
     total_tokens: agent.promptTokens + agent.completionTokens,
   };
 }
+
+/**
+ * Whether a resume keeps a rollout. A verifier may break only when the task is unsolved, so running
+ * those again would give a failing agent more tries.
+ */
+export const isSettled = (reward: number | null, cause: string | undefined): boolean =>
+  reward !== null || cause === "verifier_broken";
 
 export const hasError = (row: Row): boolean => row.error_info.stage !== undefined;
 

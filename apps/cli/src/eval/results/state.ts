@@ -1,11 +1,17 @@
-import { Id } from "@slotpool/protocol";
+import { Digest, Id } from "@slotpool/protocol";
 import { z } from "zod";
 import { OUTPUT_FORMAT_VERSION } from "./run-info.ts";
 
 /** A run on a scheduler, and which of the eval's rollouts each of its groups holds. */
 export const FarmRun = z.object({
   run_id: Id,
-  groups: z.array(z.object({ task_name: z.string(), traj_is: z.array(z.int().min(0)) })),
+  groups: z.array(
+    z.object({
+      task_name: z.string(),
+      task_digest: Digest.optional(),
+      traj_is: z.array(z.int().min(0)),
+    }),
+  ),
 });
 export type FarmRun = z.infer<typeof FarmRun>;
 
@@ -16,5 +22,7 @@ export const EvalState = z.object({
   tasks: z.array(z.string()).nullable(),
   /** Runs whose results may not all be in this folder yet. */
   farm_runs: z.array(FarmRun),
+  /** In a folder that `runs download` wrote. It is complete once it has all of an ended run. */
+  download: z.object({ run_id: Id, complete: z.boolean() }).optional(),
 });
 export type EvalState = z.infer<typeof EvalState>;

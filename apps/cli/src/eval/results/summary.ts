@@ -50,7 +50,8 @@ export interface Summary {
   eval: { n_trajs: number; workers: number | null };
 
   format_version: typeof OUTPUT_FORMAT_VERSION;
-  output_folder: string;
+  /** Null where none is written. */
+  output_folder: string | null;
   env_type: string;
   reward_fn: string;
   unfinished_count: number;
@@ -68,7 +69,7 @@ export interface Summary {
 
 export interface SummaryInput {
   config: EvalConfig;
-  folder: string;
+  folder: string | null;
   rows: readonly Row[];
   skipped: readonly SkippedTask[];
   unfinished: number;
@@ -130,6 +131,11 @@ export function summarize({ config, folder, rows, skipped, unfinished }: Summary
     skipped_tasks: [...skipped],
     tasks,
   };
+}
+
+/** 0 if every rollout has a reward, however low. */
+export function exitCodeOf(summary: Summary): number {
+  return summary.null_count + summary.unfinished_count + summary.skipped_tasks.length > 0 ? 1 : 0;
 }
 
 function summarizeTask(name: string, rows: readonly Row[]): TaskSummary {
