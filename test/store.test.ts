@@ -7,9 +7,13 @@ import { join } from "node:path";
 import { Readable } from "node:stream";
 import { buffer, text } from "node:stream/consumers";
 import { inspect } from "node:util";
+import { SchedulerClient } from "@slotpool/client";
+import { startScheduler } from "@slotpool/scheduler";
 import { openStore, type Store } from "@slotpool/store";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
+import { startRedis } from "./support/redis.ts";
 import { BUCKET, pointAt, startS3, type TestS3 } from "./support/s3.ts";
+import { API_KEY, allResults, logger, shortTask } from "./support/scheduler.ts";
 import { tempDir, writeTree } from "./support/temp.ts";
 
 const MIB = 1024 ** 2;
@@ -257,6 +261,38 @@ describe("S3", () => {
     release?.();
     expect([await removal, await touch]).toEqual([true, false]);
     expect(await place.keys()).toEqual(["format-version"]);
+  });
+
+  test("two schedulers that share only Redis and a bucket serve one pool", async () => {
+    const place = newPrefix();
+    const redis = await startRedis();
+    onTestFinished(() => redis.stop());
+    const start = async (): Promise<{ client: SchedulerClient; close(): Promise<void> }> => {
+      const { url, close } = await startScheduler({
+        listen: { host: "127.0.0.1", port: 0 },
+        redisUrl: redis.url,
+        storeUrl: place.location,
+        dataDir: tempDir(),
+        apiKey: API_KEY,
+        logger,
+      });
+      onTestFinished(() => close());
+      return { client: new SchedulerClient({ url, apiKey: API_KEY }), close };
+    };
+    const [first, second] = await Promise.all([start(), start()]);
+    const digest = await first.client.blobs.put(bytes("task files"));
+    await first.client.submitRun("r", {
+      config: { agent: { kind: "noop" }, maxAttempts: 1 },
+      groups: [{ task: shortTask("t"), rollouts: 4 }],
+    });
+    await Promise.all([first, second].map(({ client }) => client.cancelRun("r")));
+    const results = await allResults(first.client, "r");
+    await first.close();
+
+    expect(results.map(({ index }) => index).sort()).toEqual([0, 1, 2, 3]);
+    expect(await allResults(second.client, "r")).toEqual(results);
+    expect(await text(await second.client.blobs.open(digest))).toBe("task files");
+    expect((await place.keys()).filter((key) => key.includes("/results/"))).toHaveLength(4);
   });
 
   test("lists more records than fit on a page", async () => {

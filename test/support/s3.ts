@@ -35,8 +35,10 @@ export async function startS3(): Promise<TestS3> {
   };
   try {
     await vi.waitFor(() => client.createBucket({ Bucket: BUCKET }), READY);
-    // The first write waits for a volume.
-    await vi.waitFor(() => client.putObject({ Bucket: BUCKET, Key: "first", Body: "1" }), READY);
+    // It takes one write at once, and holds up the rest for its first 15 s. No flag shortens that.
+    for (const Key of ["first", "second"]) {
+      await vi.waitFor(() => client.putObject({ Bucket: BUCKET, Key, Body: Key }), READY);
+    }
   } catch (error) {
     await stop();
     throw error;
@@ -67,8 +69,6 @@ function argsOf(folder: string, ports: number[]): string[] {
   const credentials = [{ accessKey: S3_KEY.accessKeyId, secretKey: S3_KEY.secretAccessKey }];
   const identities = [{ name: "test", credentials, actions: ["Admin", "Read", "Write", "List"] }];
   writeFileSync(join(folder, "s3.json"), JSON.stringify({ identities }));
-  // For 15 s after its start it makes no volume but the first, and holds up writes meanwhile.
-  writeFileSync(join(folder, "master.toml"), "[master.volume_growth]\ncopy_1 = 1\n");
   const portFlags = PARTS.flatMap((part, index) => [
     `-${part}.port=${ports[index]}`,
     `-${part}.port.grpc=${ports[index + PARTS.length]}`,
