@@ -5,6 +5,7 @@
 . "$LIB/system-packages.sh"
 . "$LIB/workspace.sh"
 . "$LIB/python.sh"
+. "$LIB/seaweedfs.sh"
 . "$LIB/engine.sh"
 . "$LIB/base-image.sh"
 . "$LIB/pool.sh"

@@ -48,3 +48,13 @@ apt_install() {
 }
 
 need_redis() { need_program redis-server redis-server redis; }
+
+# The fault suite builds its hosts with these, which takes root on Linux.
+need_fault_tools() {
+  is_linux_root || return 0
+  export PATH=$PATH:/usr/sbin:/sbin
+  need_program dockerd docker.io moby-engine
+  need_program ip iproute2 iproute
+  need_program iptables iptables
+  need_program nft nftables
+}
