@@ -1,32 +1,32 @@
 import { SlotpoolError } from "@slotpool/protocol";
 import { Command, CommanderError } from "commander";
 import { version } from "../../../package.json";
-import { nodeCommand, runnerCommand, schedulerCommand } from "./daemons/commands.ts";
-import { upCommand } from "./daemons/up.ts";
-import { evalCommand } from "./eval/command.ts";
-import { nodesCommand } from "./pool/nodes.ts";
-import { statusCommand } from "./pool/status.ts";
-import { runsCommand } from "./runs/command.ts";
 import { inertLines } from "./terminal/inert.ts";
 
 const BAD_INPUT_EXIT_CODE = 2;
 
-const program = new Command("slotpool")
-  .description("One pool of sandboxes for terminal agents, on plain Docker hosts")
-  .version(version);
-for (const command of [
-  evalCommand(),
-  runsCommand(),
-  statusCommand(),
-  nodesCommand(),
-  upCommand(),
-  schedulerCommand(),
-  nodeCommand(),
-  runnerCommand(),
-]) {
-  program.addCommand(command);
+/** Loaded on demand, so that `slotpool status` does not wait for Docker's client or a server. */
+const COMMANDS = new Map<string, () => Promise<Command>>([
+  ["eval", async () => (await import("./eval/command.ts")).evalCommand()],
+  ["runs", async () => (await import("./runs/command.ts")).runsCommand()],
+  ["status", async () => (await import("./pool/status.ts")).statusCommand()],
+  ["nodes", async () => (await import("./pool/nodes.ts")).nodesCommand()],
+  ["up", async () => (await import("./daemons/up.ts")).upCommand()],
+  ["scheduler", async () => (await import("./daemons/commands.ts")).schedulerCommand()],
+  ["node", async () => (await import("./daemons/commands.ts")).nodeCommand()],
+  ["runner", async () => (await import("./daemons/commands.ts")).runnerCommand()],
+]);
+
+/** With all the commands unless `name` is one, since help and suggestions need them all. */
+async function programFor(name = ""): Promise<Command> {
+  const program = new Command("slotpool")
+    .description("One pool of sandboxes for terminal agents, on plain Docker hosts")
+    .version(version);
+  const named = COMMANDS.get(name);
+  for (const load of named ? [named] : COMMANDS.values()) program.addCommand(await load());
+  throwInsteadOfExiting(program);
+  return program;
 }
-throwInsteadOfExiting(program);
 
 function throwInsteadOfExiting(command: Command): void {
   command.exitOverride().commands.forEach(throwInsteadOfExiting);
@@ -36,7 +36,7 @@ function throwInsteadOfExiting(command: Command): void {
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
 
 try {
-  await program.parseAsync();
+  await (await programFor(process.argv[2])).parseAsync();
 } catch (error) {
   if (error instanceof CommanderError) {
     process.exitCode = error.exitCode === 0 ? 0 : BAD_INPUT_EXIT_CODE;

@@ -1,11 +1,8 @@
 import { hasCause, SlotpoolError } from "@slotpool/protocol";
-import { checkModel } from "@slotpool/rollout";
 import { interruptibly } from "../terminal/interrupt.ts";
 import { counted } from "../terminal/words.ts";
 import type { Backend } from "./backends/backend.ts";
-import { openDocker } from "./backends/docker.ts";
 import { openFarm } from "./backends/farm.ts";
-import { openRemoteDocker } from "./backends/remote-docker.ts";
 import { unsavedKeys } from "./config/load.ts";
 import { detach } from "./detach.ts";
 import { Progress } from "./display/progress.ts";
@@ -70,7 +67,7 @@ export async function runEval(request: EvalRequest): Promise<number> {
   });
 }
 
-/** Checks the model, then opens the engine or the pool. */
+/** Checks the model, then opens the engine or the pool. Loads only what the eval needs. */
 async function preflight(
   { loaded, settings }: Prepared,
   { skipModelCheck }: EvalRequest,
@@ -80,6 +77,7 @@ async function preflight(
   const { agent } = settings.rollout;
   const envType = loaded.config.terminal_env.runtime.env_type;
   if (agent.kind === "tool-loop" && !skipModelCheck) {
+    const { checkModel } = await import("@slotpool/rollout");
     await checkModel(agent.model, settings.secrets.modelApiKey, signal).catch((error: unknown) => {
       if (envType !== "farm" || !hasCause(error, "model_unreachable")) throw error;
       const hint = "If only the runners can reach it, add --skip-model-check.";
@@ -88,9 +86,13 @@ async function preflight(
   }
   switch (envType) {
     case "docker":
-      return openDocker();
+      return (await import("./backends/docker.ts")).openDocker();
     case "remote_docker":
-      return openRemoteDocker(settings, signal, (message) => progress.warn(message));
+      return (await import("./backends/remote-docker.ts")).openRemoteDocker(
+        settings,
+        signal,
+        (message) => progress.warn(message),
+      );
     case "farm":
       return openFarm(settings, signal);
   }
