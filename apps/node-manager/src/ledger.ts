@@ -24,16 +24,17 @@ export interface Limit {
  * the retention allows, and then its bare id, among the latest `MAX_SPENT_IDS`.
  */
 export class Ledger<W extends Work> {
-  readonly #kept = new Map<string, { fingerprint: string; work: W }>();
+  readonly #kept = new Map<string, { fingerprint: string | undefined; work: W }>();
   /** Oldest first. */
   readonly #spent = new Map<string, "finished" | "cancelled">();
-  #hasForgotten = false;
   #unfinished = 0;
 
   constructor(
     private readonly noun: string,
     private readonly retention: Retention,
     private readonly limit: Limit,
+    /** Whether some ids were used that it does not know, as after a restart. */
+    private hasForgotten = false,
   ) {}
 
   /**
@@ -43,18 +44,24 @@ export class Ledger<W extends Work> {
   join(id: string, request: unknown, begin: () => W, repeat = false): W {
     const fingerprint = createHash("sha256").update(JSON.stringify(request)).digest("base64");
     const kept = this.#kept.get(id);
-    if (kept?.fingerprint === fingerprint) return kept.work;
+    if (kept && (kept.fingerprint ?? fingerprint) === fingerprint) return kept.work;
     if (kept) {
       throw new SlotpoolError("conflict", `Another ${this.noun} has the id ${id}. Use a new id.`);
     }
     this.#checkNew(id, repeat);
 
     const work = begin();
-    this.#kept.set(id, { fingerprint, work });
-    this.#unfinished++;
-    const retire = (): void => this.#retire(id, work.bytes ?? 0);
-    work.over.then(retire, retire);
+    this.#keep(id, work, fingerprint);
     return work;
+  }
+
+  /** Takes in work from before a restart, whose request is no longer known. */
+  adopt(id: string, work: W): void {
+    this.#keep(id, work, undefined);
+  }
+
+  knows(id: string): boolean {
+    return this.#kept.has(id) || this.#spent.has(id);
   }
 
   find(id: string): W | undefined {
@@ -68,16 +75,23 @@ export class Ledger<W extends Work> {
     else if (!this.#spent.has(id)) this.#spend(id, "cancelled");
   }
 
+  #keep(id: string, work: W, fingerprint: string | undefined): void {
+    this.#kept.set(id, { fingerprint, work });
+    this.#unfinished++;
+    const retire = (): void => this.#retire(id, work.bytes ?? 0);
+    work.over.then(retire, retire);
+  }
+
   #checkNew(id: string, repeat: boolean): void {
     const spent = this.#spent.get(id);
-    if (spent === "cancelled") {
-      throw new SlotpoolError("cancelled", `The ${this.noun} ${id} was cancelled before it began.`);
-    }
-    if (spent === "finished" || (repeat && this.#hasForgotten)) {
+    if (spent === "finished" || (repeat && this.hasForgotten)) {
       throw new SlotpoolError(
         "command_cut",
         `The node no longer knows what became of the ${this.noun} ${id}, and will not repeat it.`,
       );
+    }
+    if (spent === "cancelled") {
+      throw new SlotpoolError("cancelled", `The ${this.noun} ${id} was cancelled before it began.`);
     }
     if (this.#unfinished >= this.limit.unfinished) {
       throw new SlotpoolError(
@@ -100,7 +114,7 @@ export class Ledger<W extends Work> {
     for (const oldest of this.#spent.keys()) {
       if (this.#spent.size <= MAX_SPENT_IDS) break;
       this.#spent.delete(oldest);
-      this.#hasForgotten = true;
+      this.hasForgotten = true;
     }
   }
 }

@@ -1,4 +1,4 @@
-import { SchedulerClient } from "@slotpool/client";
+import { SchedulerClient, splitUrls } from "@slotpool/client";
 import { type Node, type NodeOptions, openNode } from "@slotpool/node";
 import type { BlobSource } from "@slotpool/protocol";
 import {
@@ -11,6 +11,7 @@ import {
   type Server,
 } from "@slotpool/service";
 import { checkUrl, reachableUrl } from "./advertised-url.ts";
+import { drain } from "./drain.ts";
 import { measure } from "./metrics.ts";
 import { type Membership, Reporter } from "./reporter.ts";
 import { addRoutes } from "./routes/index.ts";
@@ -32,6 +33,11 @@ export interface NodeManager extends Daemon {
   /** The URL that it advertises. */
   url: string;
   nodeId: string;
+  /**
+   * Asks for no more work, and waits until no lease is held or `signal` aborts. A `close` that
+   * follows leaves the sandboxes that still run for the next start to adopt.
+   */
+  drain(signal: AbortSignal): Promise<void>;
 }
 
 interface Parts {
@@ -59,8 +65,7 @@ export async function startNodeManager(
     logger,
     ...nodeOptions
   } = options;
-  const schedulerUrls = schedulerUrl.split(",").map((url) => url.trim());
-  for (const url of schedulerUrls) checkUrl(url, "the scheduler's address");
+  const schedulerUrls = splitUrls(schedulerUrl);
   if (advertiseUrl !== undefined) checkUrl(advertiseUrl, "the address to advertise");
   const metrics = createMetrics();
   const title = "slotpool node manager";
@@ -83,12 +88,13 @@ export async function startNodeManager(
       reporter?.join(pool);
     },
   };
-  const shutDown = async (): Promise<void> => {
+  const shutDown = async (leavesSandboxes: boolean): Promise<void> => {
     try {
       await extension?.close();
     } finally {
-      // The server goes last, so that holders hear why their sandboxes ended.
-      await node.close().finally(() => app.close());
+      // Holders must hear why their sandboxes ended, and must hear nothing of those that stay.
+      if (leavesSandboxes) await app.close().finally(() => node.leave());
+      else await node.close().finally(() => app.close());
     }
   };
 
@@ -102,14 +108,19 @@ export async function startNodeManager(
     await (mayStartAlone ? reports.startAlone() : reports.start());
     logger.info({ nodeId: node.id, url }, "the node has joined the pool");
 
+    let hasDrained = false;
     let closed: Promise<void> | undefined;
     return {
       url,
       nodeId: node.id,
-      close: () => (closed ??= reports.stop().then(() => shutDown())),
+      drain(signal): Promise<void> {
+        hasDrained = true;
+        return drain({ node, reporter: reports, scheduler, logger }, signal);
+      },
+      close: () => (closed ??= reports.stop().then(() => shutDown(hasDrained))),
     };
   } catch (error) {
-    await shutDown().catch(() => {});
+    await shutDown(true).catch(() => {});
     throw error;
   }
 }

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { SchedulerClient } from "@slotpool/client";
 import type { Node } from "@slotpool/node";
-import { messageOf, type NodeReport, SlotpoolError } from "@slotpool/protocol";
+import { hasCause, messageOf, type NodeReport, SlotpoolError } from "@slotpool/protocol";
 import type { Logger } from "@slotpool/service";
 
 /** A scheduler that is started at the same time as its nodes needs a moment. */
@@ -39,7 +39,11 @@ export class Reporter {
 
   /** Throws unless the scheduler accepts the first report. No later failure stops the reports. */
   async start(): Promise<void> {
-    await this.#report(FIRST_REPORT_PATIENCE_MS);
+    await this.#report(FIRST_REPORT_PATIENCE_MS).catch((error: unknown) => {
+      // An outage of the scheduler must not cost the leases that the node kept across its restart.
+      const isNeeded = this.node.state().holdings.length > 0;
+      if (!isNeeded || !hasCause(error, "scheduler_unreachable", "store_failed")) throw error;
+    });
     this.#reporting = this.#keepReporting();
   }
 

@@ -34,9 +34,11 @@ export class Session {
   constructor(
     readonly sandbox: Sandbox,
     retention: Retention,
+    /** Whether it had requests before a restart, of which nothing is known. */
+    private readonly isAdopted: boolean,
   ) {
-    this.commands = new Ledger("command", retention, LIMIT);
-    this.terminals = new Ledger("terminal", retention, TERMINAL_LIMIT);
+    this.commands = new Ledger("command", retention, LIMIT, isAdopted);
+    this.terminals = new Ledger("terminal", retention, TERMINAL_LIMIT, isAdopted);
     this.writes = new Ledger("write", retention, LIMIT);
     this.uploads = new Ledger("upload", retention, LIMIT);
     void sandbox.ended.then((end) => {
@@ -66,7 +68,13 @@ export class Session {
   async terminal(id: string): Promise<Terminal> {
     const opened = this.terminals.find(id);
     if (opened) return opened.terminal;
+    this.#assertNotLost(id);
     throw new SlotpoolError("not_found", `Sandbox ${this.sandbox.id} has no open terminal ${id}.`);
+  }
+
+  async closeTerminal(id: string): Promise<void> {
+    this.#assertNotLost(id);
+    await this.terminals.cancel(id);
   }
 
   noteDownloadFailure(id: string, error: Error): void {
@@ -79,6 +87,15 @@ export class Session {
 
   downloadFailure(id: string): Error | undefined {
     return this.#downloadFailures.get(id);
+  }
+
+  /** Not `not_found`, which an agent would take for a mistake of its own. */
+  #assertNotLost(id: string): void {
+    if (!this.isAdopted || this.terminals.knows(id)) return;
+    throw new SlotpoolError(
+      "command_cut",
+      `The terminal ${id} was lost when its node manager restarted.`,
+    );
   }
 }
 

@@ -29,7 +29,14 @@ export class Slots {
   constructor(
     private readonly node: Node,
     private readonly onStarted: (sandbox: Sandbox) => void,
-  ) {}
+  ) {
+    for (const { sandbox, startId } of node.adopted) {
+      if (startId === undefined) continue;
+      this.#serve(sandbox, true);
+      const result = Promise.resolve(sandbox);
+      this.#starts.adopt(startId, { result, over: sandbox.ended, cancel: () => sandbox.stop() });
+    }
+  }
 
   prepareImage(
     id: string,
@@ -52,7 +59,10 @@ export class Slots {
   start(id: string, request: { grant: SlotGrant; spec: SandboxSpec }): Promise<Sandbox> {
     return this.#starts.join(id, request, () => {
       const controller = new AbortController();
-      const result = this.#start(request.grant, request.spec, controller.signal);
+      const result = this.node
+        .slot(request.grant)
+        .then((slot) => slot.startAs(id, request.spec, controller.signal))
+        .then((sandbox) => this.#serve(sandbox, false));
       return {
         result,
         over: result.then((sandbox) => sandbox.ended),
@@ -84,14 +94,13 @@ export class Slots {
     // Not `not_found`, which a download's caller would take for a missing file.
     throw new SlotpoolError(
       "sandbox_ended",
-      `Node ${this.node.id} does not know sandbox ${sandboxId}: the node manager has restarted, ` +
-        "or the sandbox ended long ago.",
+      `Node ${this.node.id} does not know sandbox ${sandboxId}: it ended long ago, or before ` +
+        "the node manager restarted.",
     );
   }
 
-  async #start(grant: SlotGrant, spec: SandboxSpec, signal: AbortSignal): Promise<Sandbox> {
-    const sandbox = await (await this.node.slot(grant)).start(spec, signal);
-    this.#sessions.set(sandbox, new Session(sandbox, this.#retention));
+  #serve(sandbox: Sandbox, isAdopted: boolean): Sandbox {
+    this.#sessions.set(sandbox, new Session(sandbox, this.#retention, isAdopted));
     this.onStarted(sandbox);
     return sandbox;
   }

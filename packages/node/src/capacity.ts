@@ -1,4 +1,4 @@
-import { type NodeCapacity, type Resources, SlotpoolError } from "@slotpool/protocol";
+import { Labels, type NodeCapacity, type Resources, SlotpoolError } from "@slotpool/protocol";
 import { z } from "zod";
 import type { Host } from "./engine/engine.ts";
 
@@ -13,7 +13,7 @@ export const Settings = z.object({
   defaultCpus: z.number().min(0.01).default(1),
   defaultMemoryMiB: z.int().min(6).default(2048),
   pidLimit: z.int().min(32).default(4096),
-  labels: z.record(z.string(), z.string()).optional(),
+  labels: Labels.optional(),
 });
 export type Settings = z.infer<typeof Settings>;
 
@@ -41,7 +41,7 @@ export function capacityOf(host: Omit<Host, "nowMs">, settings: Settings): NodeC
     cpuOvercommit,
     memoryOvercommit,
     architecture,
-    ...(labels && { labels }),
+    labels,
   };
 }
 

@@ -8,7 +8,7 @@ import {
   SlotpoolError,
 } from "@slotpool/protocol";
 import type { Images } from "./images.ts";
-import type { Sandboxes } from "./sandboxes.ts";
+import type { Sandboxes, Start } from "./sandboxes.ts";
 import type { HeldSlot } from "./types.ts";
 import { parse } from "./util/parse.ts";
 import { Scope, sharedController } from "./util/waits.ts";
@@ -39,12 +39,22 @@ export class Holding implements HeldSlot {
     });
   }
 
-  async start(
-    unchecked: SandboxSpec,
-    signal?: AbortSignal,
-    limits: Resources = {},
-  ): Promise<Sandbox> {
-    const spec = parse(SandboxSpec, unchecked, "sandbox");
+  start(spec: SandboxSpec, signal?: AbortSignal, limits: Resources = {}): Promise<Sandbox> {
+    return this.#start({ spec, signal, limits, startId: undefined });
+  }
+
+  startAs(startId: string, spec: SandboxSpec, signal: AbortSignal): Promise<Sandbox> {
+    return this.#start({ spec, signal, limits: {}, startId });
+  }
+
+  /** `why` completes "Lease X". */
+  end(why: string): void {
+    this.#controller.abort(leaseEnded(this.grant.leaseId, why));
+  }
+
+  async #start(start: Omit<Start, "lease">): Promise<Sandbox> {
+    const spec = parse(SandboxSpec, start.spec, "sandbox");
+    const limits = parse(Resources, start.limits, "limits");
     this.signal.throwIfAborted();
     if (this.#isStarting || this.#sandboxes.isLive(this.grant)) {
       throw new SlotpoolError(
@@ -54,19 +64,15 @@ export class Holding implements HeldSlot {
     }
     this.#isStarting = true;
     try {
-      return await this.#sandboxes.start(this.grant, spec, {
+      return await this.#sandboxes.start(this.grant, {
+        ...start,
+        spec,
+        limits,
         lease: this.signal,
-        signal,
-        limits: parse(Resources, limits, "limits"),
       });
     } finally {
       this.#isStarting = false;
     }
-  }
-
-  /** `why` completes "Lease X". */
-  end(why: string): void {
-    this.#controller.abort(leaseEnded(this.grant.leaseId, why));
   }
 }
 

@@ -10,6 +10,8 @@ import { z } from "zod";
 import { BuildLog } from "./engine/build-log.ts";
 import type { Engine } from "./engine/engine.ts";
 import { type Build, buildImage, inspectImage, pullImage } from "./engine/images.ts";
+import { type Disk, NO_SPACE } from "./health/disk.ts";
+import { awakeMs } from "./util/clock.ts";
 import { Gate } from "./util/gate.ts";
 import { parse } from "./util/parse.ts";
 import { Recent } from "./util/recent.ts";
@@ -24,7 +26,7 @@ interface Job {
   waiters: number;
   controller: AbortController;
   log: BuildLog;
-  /** When it got its turn, by `performance.now()`. Never resolves if there is nothing to do. */
+  /** When it got its turn, by `awakeMs()`. Never resolves if there is nothing to do. */
   began: Promise<number>;
   done: Promise<PreparedImage>;
 }
@@ -33,6 +35,7 @@ interface Job {
 export class Images {
   readonly #engine: Engine;
   readonly #blobs: BlobSource;
+  readonly #disk: Disk;
   readonly #turns = { build: new Gate(MAX_BUILDS), pull: new Gate(MAX_PULLS) };
   readonly #jobs = new Map<string, Job>();
   /** A failure stands for every caller whose time limit is no greater than `upToMs`. */
@@ -41,7 +44,8 @@ export class Images {
     FAILURES.maxAgeMs,
   );
 
-  constructor(engine: Engine, blobs: BlobSource) {
+  constructor(engine: Engine, blobs: BlobSource, disk: Disk) {
+    this.#disk = disk;
     this.#engine = engine;
     this.#blobs = blobs;
   }
@@ -63,7 +67,7 @@ export class Images {
     try {
       const beganAtMs = await abortable(Promise.race([job.began, job.done]), scope.signal);
       if (typeof beganAtMs === "number") {
-        const leftMs = Math.max(0, beganAtMs + timeoutMs - performance.now());
+        const leftMs = Math.max(0, beganAtMs + timeoutMs - awakeMs());
         scope.abortAfter(leftMs, () => timedOut(spec, timeoutMs, job.log));
       }
       const prepared = await abortable(job.done, scope.signal);
@@ -93,7 +97,7 @@ export class Images {
     const work = async (): Promise<PreparedImage> => {
       if (await this.#has(name, spec, signal)) return { id: name, cached: true };
       using _turn = await this.#turns[spec.kind].enter(signal);
-      began.resolve(performance.now());
+      began.resolve(awakeMs());
       if (spec.kind === "pull") await pullImage(this.#engine, spec, signal);
       else await this.#build({ spec, tag: name, log }, blobs, signal);
       return { id: name, cached: false };
@@ -120,8 +124,16 @@ export class Images {
     const context = await blobs.open(build.spec.context, signal);
     // Otherwise a context that is cut short would read as a broken Dockerfile.
     context.on("error", (error) => scope.abort(error));
+    const beganAtMs = performance.now();
     try {
       await buildImage(this.#engine, { ...build, context }, scope.signal);
+    } catch (error) {
+      if (!hasCause(error, "image_build_failed")) throw error;
+      // A failed step frees its space at once, so the disk may not have been seen full.
+      if (!this.#disk.wasFullSince(beganAtMs) && !NO_SPACE.test(`${error.message}\n${error.log}`))
+        throw error;
+      const message = `The engine's disk filled up during a build. Free some space. ${error.message}`;
+      throw new SlotpoolError("engine_failed", message, { log: error.log });
     } finally {
       context.destroy();
     }

@@ -1,3 +1,3 @@
 export { LocalPool } from "./local-pool.ts";
-export { openNode } from "./node.ts";
+export { openNode } from "./open-node.ts";
 export type { Node, NodeOptions } from "./types.ts";

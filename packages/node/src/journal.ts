@@ -1,20 +1,36 @@
 import { randomBytes } from "node:crypto";
 import { existsSync } from "node:fs";
 import { mkdir, open, readFile, rename } from "node:fs/promises";
-import { join } from "node:path";
-import { Id, messageOf, SlotGrant, SlotpoolError } from "@slotpool/protocol";
+import { dirname, join } from "node:path";
+import { Id, messageOf, SandboxEnd, SlotGrant, SlotpoolError } from "@slotpool/protocol";
 import { z } from "zod";
+import { Disk } from "./health/disk.ts";
 import { lockFolder } from "./lock.ts";
 import { ignore } from "./util/waits.ts";
 
 const JOURNAL_VERSION = 1;
+const RETRY_MS = 1000;
+
+/** A slot's latest sandbox. It is written once the sandbox is up, and before its holder hears so. */
+const SandboxRecord = z.object({
+  id: Id,
+  /** The id of the request that started it. */
+  startId: z.string().optional(),
+  workdir: z.string(),
+  /** The pid of each program whose terminal the node is connected to. */
+  terminals: z.array(z.int().positive()),
+  end: SandboxEnd.optional(),
+});
+export type SandboxRecord = z.infer<typeof SandboxRecord>;
 
 const SlotRecord = z.object({
   slot: z.int().min(0),
   /** The highest that the slot has seen. */
   fence: z.int().min(0),
   /** Null once the lease with that fence has ended. */
-  holding: z.object({ grant: SlotGrant, expiresAtMs: z.number() }).nullable(),
+  holding: z
+    .object({ grant: SlotGrant, expiresAtMs: z.number(), sandbox: SandboxRecord.optional() })
+    .nullable(),
 });
 export type SlotRecord = z.infer<typeof SlotRecord>;
 
@@ -32,11 +48,16 @@ export class Journal {
   readonly #disk: { file: string; unlock: () => void } | undefined;
   #lastWrite = Promise.resolve();
   #nextWrite: Promise<void> | undefined;
+  readonly #space: Disk;
+  #failure: string | null = null;
+  #retry: NodeJS.Timeout | undefined;
+  #isSealed = false;
 
   private constructor(contents?: Contents, disk?: { file: string; unlock: () => void }) {
     this.nodeId = contents?.nodeId ?? `node-${randomBytes(6).toString("hex")}`;
     this.slots = new Map(contents?.slots.map((record) => [record.slot, record]));
     this.#disk = disk;
+    this.#space = new Disk(disk && dirname(disk.file), "the node's journal");
   }
 
   static async open(folder: string | undefined): Promise<Journal> {
@@ -46,8 +67,14 @@ export class Journal {
       await mkdir(folder, { recursive: true });
       unlock = await lockFolder(folder);
       const file = join(folder, "journal.json");
-      const journal = new Journal(await read(file), { file, unlock });
-      await journal.save();
+      const contents = await read(file);
+      const journal = new Journal(contents, { file, unlock });
+      // A node that cannot write can still adopt its sandboxes, and says that it is unwell.
+      await journal.save().catch(async (error: unknown) => {
+        if (contents !== undefined) return;
+        await journal.seal();
+        throw error;
+      });
       return journal;
     } catch (error) {
       unlock();
@@ -55,24 +82,59 @@ export class Journal {
     }
   }
 
+  get isDurable(): boolean {
+    return this.#disk !== undefined;
+  }
+
+  /** Why it cannot be written; null while it can. */
+  problem(): string | null {
+    return this.#space.fullProblem() ?? this.#failure;
+  }
+
   /** Returns once `slots`, as it is now, is on disk. Saves made during a write share the next. */
   save(): Promise<void> {
     if (this.#disk === undefined) return Promise.resolve();
     const { file } = this.#disk;
+    if (this.#isSealed)
+      return Promise.reject(new SlotpoolError("store_failed", "The node has shut down."));
     if (this.#nextWrite === undefined) {
       this.#nextWrite = this.#lastWrite.then(() => {
         this.#nextWrite = undefined;
         const slots = [...this.slots.values()];
         return write(file, { version: JOURNAL_VERSION, nodeId: this.nodeId, slots });
       });
-      this.#lastWrite = this.#nextWrite.catch(ignore);
+      this.#lastWrite = this.#nextWrite.then(
+        () => this.#noteWrite(null),
+        (error) => this.#noteWrite(messageOf(error)),
+      );
     }
     return this.#nextWrite;
   }
 
-  async close(): Promise<void> {
+  /** Records a grant's latest sandbox. Later changes to `record` go out with each save. */
+  saveSandbox({ slot, fence }: SlotGrant, record: SandboxRecord): Promise<void> {
+    const holding = this.slots.get(slot)?.holding;
+    if (holding?.grant.fence === fence) holding.sandbox = record;
+    return this.save();
+  }
+
+  /** Finishes the saves that were asked for, and refuses any more. */
+  async seal(): Promise<void> {
+    this.#isSealed = true;
     await this.#lastWrite;
+    clearTimeout(this.#retry);
+  }
+
+  async close(): Promise<void> {
+    await this.seal();
     this.#disk?.unlock();
+  }
+
+  #noteWrite(failure: string | null): void {
+    this.#failure = failure;
+    clearTimeout(this.#retry);
+    if (failure !== null)
+      this.#retry = setTimeout(() => this.save().catch(ignore), RETRY_MS).unref();
   }
 }
 

@@ -6,3 +6,5 @@ export const LABELS = {
   ownerHost: "slotpool.owner-host",
   ownerProcess: "slotpool.owner-process",
 } as const;
+
+export const containerNameOf = (sandboxId: string): string => `slotpool-${sandboxId}`;

@@ -81,7 +81,7 @@ describe("a slot", () => {
   });
 
   test.each([
-    [{ nodeId: "other" }, "invalid_request"],
+    [{ nodeId: "other" }, "lease_ended"],
     [{ slot: 40 }, "lease_ended"],
     [{ resources: { cpus: 9999 } }, "never_fits"],
   ])("refuses a grant with %j", async (changes, code) => {

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import {
   type BlobSource,
   type ImageSpec,
@@ -7,50 +8,22 @@ import {
   type PreparedImage,
   type Sandbox,
   SlotGrant,
-  SlotpoolError,
 } from "@slotpool/protocol";
-import { assertFits, capacityOf, defaultLimits, Settings } from "./capacity.ts";
-import { connectEngine } from "./engine/engine.ts";
+import type { Inheritance } from "./adoption.ts";
+import { assertFits, Settings } from "./capacity.ts";
 import { Holding, leaseEnded } from "./holding.ts";
-import { Images } from "./images.ts";
-import { Journal } from "./journal.ts";
-import { ownerLabels } from "./owner.ts";
-import { Reaper } from "./reaper.ts";
-import { Sandboxes } from "./sandboxes.ts";
-import type { HeldSlot, Node, NodeLogger, NodeOptions } from "./types.ts";
+import type { Images } from "./images.ts";
+import type { Journal } from "./journal.ts";
+import { type Reaper, SWEEP_TIMEOUT_MS } from "./reaper.ts";
+import type { Sandboxes } from "./sandboxes.ts";
+import type { HeldSlot, Node, NodeLogger } from "./types.ts";
 import { parse } from "./util/parse.ts";
 import { Recent } from "./util/recent.ts";
-import { abortable, Scope, within } from "./util/waits.ts";
+import { abortable, ignore, Scope } from "./util/waits.ts";
 
-const SWEEP_TIMEOUT_MS = 120_000;
+const SWEEP_INTERVAL_MS = 10_000;
 const EXPIRY_CHECK_MS = 500;
 const ENDED_LEASES = { maxEntries: 20_000, maxAgeMs: 3_600_000 };
-
-/** Throws `engine_failed`, naming the address and the fix, if the engine cannot be used. */
-export async function openNode(options: NodeOptions): Promise<Node> {
-  const settings = parse(Settings, options, "node settings", "invalid_config");
-  const { engine, host } = await connectEngine(options.dockerHost);
-  const journal = await Journal.open(options.dataDir);
-  const { nodeId } = journal;
-  const reaper = new Reaper(engine, options.logger);
-  try {
-    await within(Promise.all([reaper.sweepNode(nodeId), reaper.sweepOrphans()]), SWEEP_TIMEOUT_MS);
-  } catch (error) {
-    reaper.stop();
-    await journal.close();
-    throw error;
-  }
-  const capacity = capacityOf(host, settings);
-  const placement = {
-    ...defaultLimits(host, settings),
-    pidLimit: settings.pidLimit,
-    labels: options.dataDir === undefined ? ownerLabels() : {},
-  };
-  const engineNowMs = host.nowMs;
-  const sandboxes = new Sandboxes({ engine, reaper, nodeId, capacity, placement, engineNowMs });
-  const images = new Images(engine, options.blobs);
-  return new DockerNode({ capacity, journal, reaper, sandboxes, images, logger: options.logger });
-}
 
 interface Parts {
   capacity: NodeCapacity;
@@ -62,22 +35,33 @@ interface Parts {
 }
 
 /** Decides who holds each slot. */
-class DockerNode implements Node {
+export class DockerNode implements Node {
   readonly id: string;
+  readonly adopted: Node["adopted"];
   readonly #parts: Parts;
   readonly #holders = new Map<number, { holding: Holding; journalled: Promise<void> }>();
   /** A slot's fence refuses an ended lease too, but only on the slots that the lease had shown. */
   readonly #endedLeases = new Recent<string>(ENDED_LEASES.maxEntries, ENDED_LEASES.maxAgeMs);
   readonly #expiryTimer = setInterval(() => this.#endExpired(), EXPIRY_CHECK_MS).unref();
+  #isDraining = false;
   #closed: Promise<void> | undefined;
 
-  constructor(parts: Parts) {
+  constructor(parts: Parts, inheritance: Inheritance[]) {
     this.id = parts.journal.nodeId;
     this.#parts = parts;
     for (const { holding } of parts.journal.slots.values()) {
       if (holding) this.#hold(holding.grant, Promise.resolve());
     }
+    this.adopted = inheritance.flatMap((each) => {
+      const lease = this.#holders.get(each.grant.slot)?.holding.signal;
+      return lease
+        ? [{ sandbox: parts.sandboxes.adopt(each, lease), startId: each.record.startId }]
+        : [];
+    });
+    const count = inheritance.filter(({ end }) => !end).length;
+    if (count > 0) parts.logger?.info({ count }, "adopted sandboxes from before a restart");
     this.#endExpired();
+    void this.#keepSweeping();
   }
 
   state(): NodeState {
@@ -85,7 +69,7 @@ class DockerNode implements Node {
     return {
       nodeId: this.id,
       capacity: { ...capacity },
-      problem: this.#closed ? "The node is shutting down." : sandboxes.watch.problem,
+      problem: this.#problem()?.slice(0, 1000) ?? null,
       holdings: [...this.#holders.values()].map(({ holding }) => holding.grant),
       startsInFlight: sandboxes.startsInFlight,
     };
@@ -127,17 +111,34 @@ class DockerNode implements Node {
     return this.#endLease(leaseId, "has ended");
   }
 
-  close(): Promise<void> {
-    this.#closed ??= this.#shutDown();
+  drain(): void {
+    this.#isDraining = true;
+  }
+
+  leave(): Promise<void> {
+    if (!this.#parts.journal.isDurable) return this.close();
+    this.#closed ??= this.#shutDown(this.#leaveSandboxes());
     return this.#closed;
+  }
+
+  close(): Promise<void> {
+    this.#closed ??= this.#shutDown(this.#endEveryLease());
+    return this.#closed;
+  }
+
+  #problem(): string | null {
+    if (this.#closed) return "The node is shutting down.";
+    if (this.#isDraining) return "The node manager is draining before it shuts down.";
+    return this.#parts.sandboxes.health.problem() ?? this.#parts.journal.problem();
   }
 
   #assertOurs({ leaseId, nodeId }: SlotGrant): void {
     if (this.#closed) throw leaseEnded(leaseId, "ended because its node was shut down");
     if (nodeId !== this.id) {
-      throw new SlotpoolError(
-        "invalid_request",
-        `This grant is for ${nodeId}, but reached ${this.id}. Check the address that each advertises.`,
+      // Another try may work: a node that has lost its data folder comes back under a new id.
+      throw leaseEnded(
+        leaseId,
+        `is for ${nodeId}, but reached ${this.id}. Check the address that each advertises`,
       );
     }
   }
@@ -179,7 +180,7 @@ class DockerNode implements Node {
     return holder;
   }
 
-  /** Takes effect at once. If the journal misses it, a restart only revives a lease with no sandbox. */
+  /** Takes effect at once. If the journal misses it, a restart revives the lease until told again. */
   async #endLease(leaseId: string, why: string): Promise<void> {
     const { journal, logger } = this.#parts;
     if (this.#endedLeases.get(leaseId) === undefined) this.#endedLeases.set(leaseId, why);
@@ -205,25 +206,54 @@ class DockerNode implements Node {
     }
   }
 
-  async #shutDown(): Promise<void> {
-    const { journal, reaper, sandboxes, logger } = this.#parts;
-    clearInterval(this.#expiryTimer);
+  async #endEveryLease(): Promise<void> {
     // Lets `#closed` be set before any listener hears of it.
     await undefined;
     for (const { holding } of [...this.#holders.values()]) {
       void this.#endLease(holding.grant.leaseId, "ended because its node was shut down");
     }
+  }
+
+  async #leaveSandboxes(): Promise<void> {
+    const { journal, sandboxes, logger } = this.#parts;
+    // First, so that the next start finds the sandboxes as they were before we let go of them.
+    await journal.seal();
+    const count = await sandboxes.leave();
+    if (count > 0) logger?.info({ count }, "left sandboxes running for the next start to adopt");
+  }
+
+  async #shutDown(letGo: Promise<void>): Promise<void> {
+    const { journal, reaper, sandboxes, logger } = this.#parts;
+    clearInterval(this.#expiryTimer);
+    await letGo;
     using scope = new Scope().abortAfter(SWEEP_TIMEOUT_MS, () => new Error("it took too long"));
     void sandboxes.whenEngineLost().then((problem) => scope.abort(new Error(problem)));
     try {
-      // The sweep finds a container whose creation outlasted our wait for it.
-      const removed = sandboxes.allGone().then(() => reaper.sweepNode(this.id));
-      await abortable(removed, scope.signal);
+      const gone = Promise.all([sandboxes.allGone(), sandboxes.health.probe.close()]);
+      await abortable(
+        gone.then(() => this.#sweep()),
+        scope.signal,
+      );
     } catch (error) {
       logger?.warn({ error: messageOf(error) }, "left containers for the next start to remove");
     }
     reaper.stop();
-    sandboxes.watch.close();
+    sandboxes.health.close();
     await journal.close();
+  }
+
+  /** Finds a container whose creation outlasted our wait for it, or the process that asked for it. */
+  #sweep(): Promise<void> {
+    const { reaper, sandboxes } = this.#parts;
+    return reaper.sweepNode(this.id, (id) => sandboxes.has(id));
+  }
+
+  async #keepSweeping(): Promise<void> {
+    for (;;) {
+      await sleep(SWEEP_INTERVAL_MS, undefined, { ref: false });
+      if (this.#closed) return;
+      // The pings say what is wrong with the engine.
+      await this.#sweep().catch(ignore);
+    }
   }
 }

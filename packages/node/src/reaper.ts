@@ -7,6 +7,8 @@ import type { NodeLogger } from "./types.ts";
 import { Gate } from "./util/gate.ts";
 import { pause, sharedController } from "./util/waits.ts";
 
+/** How long a node waits for removals as it opens or closes. */
+export const SWEEP_TIMEOUT_MS = 120_000;
 const MAX_REMOVALS = 8;
 const RETRY_DELAY_MS = { first: 100, longest: 5000 };
 
@@ -43,9 +45,10 @@ export class Reaper {
     }
   }
 
-  /** Removes every container of a node. */
-  async sweepNode(nodeId: string): Promise<void> {
-    await this.#removeAll(await this.#list(`${LABELS.node}=${nodeId}`));
+  /** Removes a node's containers, but for those of the sandboxes that it wants. */
+  async sweepNode(nodeId: string, isWanted: (sandboxId: string) => boolean): Promise<void> {
+    const own = await this.#list(`${LABELS.node}=${nodeId}`);
+    await this.#removeAll(own.filter(({ labels }) => !isWanted(labels[LABELS.sandbox] ?? "")));
   }
 
   /** Removes what the ephemeral nodes of dead processes on this host left behind. */

@@ -1,6 +1,5 @@
 import { randomBytes } from "node:crypto";
 import {
-  hasCause,
   messageOf,
   type NodeCapacity,
   type Resources,
@@ -9,13 +8,16 @@ import {
   type SlotGrant,
   SlotpoolError,
 } from "@slotpool/protocol";
+import type { Inheritance } from "./adoption.ts";
 import { limitExceeded } from "./capacity.ts";
-import { type Engine, EngineError } from "./engine/engine.ts";
-import { EngineWatch } from "./engine/watch.ts";
-import { LABELS } from "./labels.ts";
+import { recover } from "./commands/recover.ts";
+import { ShellPool } from "./commands/shell-pool.ts";
+import { Health, type HealthOptions } from "./health/health.ts";
+import type { Journal } from "./journal.ts";
+import { containerNameOf, LABELS } from "./labels.ts";
 import type { Reaper } from "./reaper.ts";
 import { Container } from "./sandbox/container.ts";
-import { launch, type Placement } from "./sandbox/launch.ts";
+import { launch, startFailure } from "./sandbox/launch.ts";
 import { DockerSandbox } from "./sandbox/sandbox.ts";
 import { Gate } from "./util/gate.ts";
 import { Recent } from "./util/recent.ts";
@@ -23,29 +25,39 @@ import { abortable, deferred, ignore, onAbort, Scope } from "./util/waits.ts";
 
 /** How long a start waits for dying sandboxes to give up its slot, CPUs and memory. */
 const ROOM_TIMEOUT_MS = 300_000;
+/** A launch that takes longer raises the same doubt about the engine as one that fails. */
+const SLOW_LAUNCH_MS = 20_000;
 const ENDED = { maxEntries: 4096, maxAgeMs: 600_000 };
 
-export interface SandboxesOptions {
-  engine: Engine;
+export interface SandboxesOptions extends HealthOptions {
   reaper: Reaper;
-  nodeId: string;
+  journal: Journal;
   capacity: NodeCapacity;
-  /** What every container gets, unless its grant states resources. */
-  placement: Placement;
-  engineNowMs: number;
+}
+
+export interface Start {
+  spec: SandboxSpec;
+  limits: Resources;
+  startId: string | undefined;
+  /** The sandbox ends with it. */
+  lease: AbortSignal;
+  /** Only gives up the start. */
+  signal: AbortSignal | undefined;
 }
 
 /** A sandbox from when it is given room until its container is gone. */
 interface Occupant {
   grant: SlotGrant;
   container: Container;
-  sandbox?: Sandbox;
+  sandbox?: DockerSandbox;
+  /** Its container stays, for the node's next start. */
+  isLeft?: boolean;
   gone: Promise<void>;
 }
 
-/** Every sandbox of a node. No more exist at once than it has room for, dying ones included. */
+/** Every sandbox of a node. None starts unless there is room for it, dying ones counted. */
 export class Sandboxes {
-  readonly watch: EngineWatch;
+  readonly health: Health;
   readonly #options: SandboxesOptions;
   readonly #starts: Gate;
   readonly #occupants = new Map<string, Occupant>();
@@ -57,8 +69,7 @@ export class Sandboxes {
   constructor(options: SandboxesOptions) {
     this.#options = options;
     this.#starts = new Gate(Math.min(16, Math.max(4, options.capacity.cpus)));
-    const scope = { label: `${LABELS.node}=${options.nodeId}`, sinceMs: options.engineNowMs };
-    this.watch = new EngineWatch(options.engine, scope, {
+    this.health = new Health(options, {
       onEvent: (event, labels) =>
         this.#occupants.get(labels[LABELS.sandbox] ?? "")?.container.onEvent(event),
       onReconnect: () => {
@@ -73,11 +84,19 @@ export class Sandboxes {
         this.#engineLost.resolve(problem);
         this.#engineLost = deferred();
       },
+      onDiskFull: () => {
+        for (const { container } of this.#occupants.values()) container.checkDisk().catch(ignore);
+      },
     });
   }
 
   find(id: string): Sandbox | undefined {
     return this.#occupants.get(id)?.sandbox ?? this.#gone.get(id);
+  }
+
+  /** Whether this sandbox may have a container. */
+  has(id: string): boolean {
+    return this.#occupants.has(id);
   }
 
   /** Whether a sandbox of this grant is starting or running. */
@@ -89,37 +108,73 @@ export class Sandboxes {
     return this.#liveOccupant(grant)?.sandbox;
   }
 
-  /** The sandbox ends with `lease`. `signal` only gives up the start. */
-  async start(
-    grant: SlotGrant,
-    spec: SandboxSpec,
-    {
-      lease,
-      signal,
-      limits,
-    }: { lease: AbortSignal; signal: AbortSignal | undefined; limits: Resources },
-  ): Promise<Sandbox> {
-    using scope = new Scope(lease, signal);
+  async start(grant: SlotGrant, start: Start): Promise<Sandbox> {
+    using scope = new Scope(start.lease, start.signal);
     const id = `sb-${randomBytes(8).toString("hex")}`;
     const launched = deferred<unknown>();
     let container: Container | undefined;
     this.startsInFlight += 1;
     try {
-      const occupant = await this.#occupy(id, grant, { launched: launched.promise, lease, scope });
+      using waiting = new Scope(scope.signal).abortAfter(ROOM_TIMEOUT_MS, () =>
+        this.#noRoom(grant),
+      );
+      waiting.signal.throwIfAborted();
+      while (this.#lacking(grant)) await abortable(this.#roomFreed.promise, waiting.signal);
+      const occupant = this.#occupy(id, grant, start.lease, launched.promise);
       container = occupant.container;
-      const launching = this.#launch(id, occupant, spec, limits);
+      const launching = this.#launch(id, occupant, start);
       launched.resolve(launching.catch(ignore));
       occupant.sandbox = await abortable(launching, scope.signal);
       return occupant.sandbox;
     } catch (error) {
+      if (!scope.signal.aborted) await container?.checkDisk().catch(ignore);
       container?.end("stopped", "The sandbox did not start.");
       scope.signal.throwIfAborted();
-      throw (await container?.ended)?.cause === "engine_failed"
-        ? new SlotpoolError("engine_failed", messageOf(error))
-        : startFailure(spec, error);
+      this.health.probe.suspect();
+      const end = await container?.ended;
+      throw end?.cause === "engine_failed"
+        ? new SlotpoolError("engine_failed", end.message)
+        : startFailure(start.spec, error);
     } finally {
       this.startsInFlight -= 1;
     }
+  }
+
+  /** Takes over a sandbox from before a restart, even if the node has shrunk and lacks the room. */
+  adopt({ grant, record, env, end }: Inheritance, lease: AbortSignal): Sandbox {
+    const occupant = this.#occupy(record.id, grant, lease, Promise.resolve());
+    const { container } = occupant;
+    if (end) container.end(end.cause, end.message);
+    const recovering = async (): Promise<void> => {
+      using _turn = await this.#starts.enter(container.signal);
+      await recover(container, record.terminals);
+      // No connection to these terminals is left, so no later restart can harm them.
+      record.terminals = [];
+      this.#options.journal.save().catch(ignore);
+    };
+    const defaults = { workdir: record.workdir, env };
+    const context = {
+      container,
+      shells: new ShellPool(container),
+      defaults,
+      ready: recovering().catch(ignore),
+    };
+    occupant.sandbox = new DockerSandbox(record, context, this.#options.journal);
+    return occupant.sandbox;
+  }
+
+  /** Lets go of the running sandboxes, and returns how many. Those that are starting are ended. */
+  async leave(): Promise<number> {
+    const occupants = [...this.#occupants.values()];
+    const detached = occupants.map((occupant) => {
+      const { container, sandbox } = occupant;
+      if (!sandbox || container.signal.aborted)
+        return container.end("node_lost", "The node manager has shut down.");
+      occupant.isLeft = true;
+      return sandbox.detach();
+    });
+    await Promise.all(detached);
+    return occupants.filter(({ isLeft }) => isLeft).length;
   }
 
   /** Resolves when every sandbox that exists now is gone. */
@@ -139,24 +194,14 @@ export class Sandboxes {
     );
   }
 
-  /** Waits for room and takes it, until the sandbox has ended and its container has been removed. */
-  async #occupy(
-    id: string,
-    grant: SlotGrant,
-    { launched, lease, scope }: { launched: Promise<unknown>; lease: AbortSignal; scope: Scope },
-  ): Promise<Occupant> {
-    using waiting = new Scope(scope.signal).abortAfter(ROOM_TIMEOUT_MS, () => {
-      const held = this.#lacking(grant) ?? "room";
-      return new SlotpoolError("busy", `Other sandboxes have not given up the node's ${held}.`);
-    });
-    waiting.signal.throwIfAborted();
-    while (this.#lacking(grant)) await abortable(this.#roomFreed.promise, waiting.signal);
-
-    const container = new Container(this.#options.engine, this.watch, `slotpool-${id}`);
+  /** Takes room, until the sandbox has ended and its container has been removed. */
+  #occupy(id: string, grant: SlotGrant, lease: AbortSignal, launched: Promise<unknown>): Occupant {
+    const container = new Container(this.health, containerNameOf(id));
     const link = onAbort(lease, () => container.end("lease_ended", messageOf(lease.reason)));
     const gone = container.ended.then(async () => {
       link[Symbol.dispose]();
       await launched;
+      if (occupant.isLeft) return;
       await this.#options.reaper.remove(container.name);
       if (occupant.sandbox) this.#gone.set(id, occupant.sandbox);
       this.#occupants.delete(id);
@@ -175,20 +220,25 @@ export class Sandboxes {
     return limitExceeded(this.#options.capacity, resources);
   }
 
+  #noRoom(grant: SlotGrant): SlotpoolError {
+    const held = this.#lacking(grant) ?? "room";
+    return new SlotpoolError("busy", `Other sandboxes have not given up the node's ${held}.`);
+  }
+
   async #launch(
     id: string,
     { grant, container }: Occupant,
-    spec: SandboxSpec,
-    limits: Resources,
-  ): Promise<Sandbox> {
+    { spec, limits, startId }: Start,
+  ): Promise<DockerSandbox> {
+    const { nodeId, placement, capacity, journal } = this.#options;
     using _turn = await this.#starts.enter(container.signal);
-    const { nodeId, placement, capacity } = this.#options;
+    using slow = new Scope().abortAfter(SLOW_LAUNCH_MS, ignore);
+    onAbort(slow.signal, () => this.health.probe.suspect());
+    const limitOf = (key: keyof Resources): number =>
+      Math.min(capacity[key], limits[key] ?? grant.resources[key] ?? placement[key]);
     const context = await launch(container, spec, {
-      cpus: Math.min(capacity.cpus, limits.cpus ?? grant.resources.cpus ?? placement.cpus),
-      memoryMiB: Math.min(
-        capacity.memoryMiB,
-        limits.memoryMiB ?? grant.resources.memoryMiB ?? placement.memoryMiB,
-      ),
+      cpus: limitOf("cpus"),
+      memoryMiB: limitOf("memoryMiB"),
       pidLimit: placement.pidLimit,
       labels: {
         ...placement.labels,
@@ -197,17 +247,9 @@ export class Sandboxes {
         [LABELS.sandbox]: id,
       },
     });
-    return new DockerSandbox(id, context);
+    const record = { id, startId, workdir: context.defaults.workdir, terminals: [] };
+    const sandbox = new DockerSandbox(record, context, journal);
+    await journal.saveSandbox(grant, record);
+    return sandbox;
   }
-}
-
-function startFailure(spec: SandboxSpec, error: unknown): unknown {
-  const wasRefused = error instanceof EngineError && error.status !== undefined;
-  if (!wasRefused && !hasCause(error, "sandbox_ended", "sandbox_unusable")) return error;
-  const detail = error instanceof EngineError ? error.detail : messageOf(error);
-  return new SlotpoolError(
-    "sandbox_start_failed",
-    `A sandbox of ${spec.image} did not start. An image needs /bin/sh, and an entrypoint that ` +
-      `runs its arguments and stays up. ${detail}`,
-  );
 }

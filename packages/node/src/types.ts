@@ -39,11 +39,15 @@ export interface HeldSlot extends Slot {
   readonly signal: AbortSignal;
   /** `limits` replace the grant's, up to the host's size, and do not count against the node's room. */
   start(spec: SandboxSpec, signal?: AbortSignal, limits?: Resources): Promise<Sandbox>;
+  /** Starts a sandbox that after a restart is among `Node.adopted`, with this id. */
+  startAs(startId: string, spec: SandboxSpec, signal: AbortSignal): Promise<Sandbox>;
 }
 
 /** The authority on what runs on one Docker engine. */
 export interface Node {
   readonly id: string;
+  /** The sandboxes that it found in its journal on opening, with those that had ended by then. */
+  readonly adopted: readonly { sandbox: Sandbox; startId: string | undefined }[];
   state(): NodeState;
   /**
    * The slot that a grant names. Safe to repeat. Throws `lease_ended` if the fence is stale or the
@@ -63,6 +67,10 @@ export interface Node {
   resize(slots: number): void;
   /** Ends the lease's sandboxes without waiting for their teardown. Safe to repeat. */
   endLease(leaseId: string): Promise<void>;
+  /** From now on `state` has a problem, so that no more leases come. Grants are still served. */
+  drain(): void;
+  /** Closes, but keeps its leases and running sandboxes for the next node on its data folder, if any. */
+  leave(): Promise<void>;
   /** Ends every sandbox and waits for the teardown. */
   close(): Promise<void>;
 }

@@ -177,6 +177,8 @@ export interface Sandbox {
   readonly workdir: string;
   /** Resolves as soon as the sandbox is gone, for whatever reason. Never rejects. */
   readonly ended: Promise<SandboxEnd>;
+  /** How long its node has been out of reach so far, in all, the present absence included. */
+  awayMs(): number;
 
   /**
    * Starts a command. `onOutput` hears the head of each stream as it is written, and its tail when

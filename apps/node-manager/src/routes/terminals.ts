@@ -93,6 +93,6 @@ export function terminalRoutes(app: Server, slots: Slots): void {
     PATH,
     { schema: { summary: "Close a terminal", params, response: linesOf(Done) } },
     ({ params }, reply) =>
-      answer(reply, () => slots.session(params.sandboxId).terminals.cancel(params.id)),
+      answer(reply, () => slots.session(params.sandboxId).closeTerminal(params.id)),
   );
 }

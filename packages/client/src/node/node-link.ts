@@ -50,12 +50,13 @@ export class NodeLink {
   /** Repeats `attempt` while it fails with `node_lost`, until the patience runs out. */
   async persist<T>(signal: AbortSignal, attempt: (current: Try) => Promise<T>): Promise<T> {
     const backoff = new Backoff(this.#patienceMs);
-    for (let repeat = false; ; repeat = true) {
+    for (let repeat = false; ; ) {
       try {
         return await attempt({ repeat, heard: () => backoff.reset() });
       } catch (error) {
         signal.throwIfAborted();
         if (!hasCause(error, "node_lost") || !(await backoff.wait(signal))) throw error;
+        repeat ||= !neverConnected(error);
       }
     }
   }
@@ -127,6 +128,12 @@ export class NodeLink {
       throw unreachable(this.peer, error);
     }
   }
+}
+
+/** A request that was never sent cannot have run, so even a node that has restarted may run it. */
+function neverConnected({ cause }: SlotpoolError): boolean {
+  const { code, syscall } = (cause ?? {}) as NodeJS.ErrnoException;
+  return syscall === "connect" || code === "ECONNREFUSED" || code === "UND_ERR_CONNECT_TIMEOUT";
 }
 
 /** A node hangs up on a body that is too large, which would look like a lost node. */

@@ -95,6 +95,7 @@ function remoteSandbox(node: NodeLink, started: StartedSandbox, lease: AbortSign
   return {
     ...started,
     ended: link.ended,
+    awayMs: () => link.absence.totalMs(),
     exec: (request, onOutput) => remoteCommand(link, request, onOutput),
     openTerminal: (request) => remoteTerminal(link, request),
     upload: (folder, archive, signal) => upload(link, folder, archive, signal),

@@ -1,7 +1,8 @@
 import { hasCause, messageOf, SandboxEnd, SlotpoolError } from "@slotpool/protocol";
 import type { z } from "zod";
 import type { Call } from "../http.ts";
-import type { NodeLink } from "./node-link.ts";
+import { Absence } from "./absence.ts";
+import type { NodeLink, Try } from "./node-link.ts";
 import { follow } from "./signals.ts";
 
 /** The news of an end can overtake the reply to a call that finished just before it. */
@@ -11,6 +12,7 @@ const LAST_REPLIES_MS = 1000;
 export class SandboxLink {
   readonly path: string;
   readonly ended: Promise<SandboxEnd>;
+  readonly absence = new Absence();
   #end: SandboxEnd | undefined;
   #announce: (end: SandboxEnd) => void = () => {};
   readonly #calls = follow([]);
@@ -62,8 +64,20 @@ export class SandboxLink {
 
   async #watch(): Promise<void> {
     const call = { method: "GET", path: `${this.path}/end`, signal: this.signal } as const;
+    const listen = (current: Try): Promise<SandboxEnd> => {
+      const heard = (): void => {
+        current.heard();
+        this.absence.heard();
+      };
+      return this.node
+        .read(call, SandboxEnd, { ...current, heard }, (end) => end)
+        .catch((error: unknown) => {
+          this.absence.broken();
+          throw error;
+        });
+    };
     try {
-      const end = this.#record(await this.node.ask(call, SandboxEnd));
+      const end = this.#record(await this.node.persist(this.signal, listen));
       setTimeout(() => this.end(end), LAST_REPLIES_MS).unref();
     } catch (error) {
       this.end({ cause: "node_lost", message: messageOf(error) });
@@ -71,6 +85,7 @@ export class SandboxLink {
   }
 
   #record(end: SandboxEnd): SandboxEnd {
+    this.absence.stop();
     this.#end ??= end;
     this.#announce(this.#end);
     return this.#end;

@@ -10,17 +10,22 @@ import {
 } from "@slotpool/protocol";
 import type { Container } from "../sandbox/container.ts";
 import { parse } from "../util/parse.ts";
-import { abortable, ignore, Scope } from "../util/waits.ts";
+import { abortable, ignore, Scope, within } from "../util/waits.ts";
 import { killSessions } from "./kill-sessions.ts";
 import { OutputKeeper } from "./output.ts";
 import type { Defaults } from "./scripts.ts";
 import type { Run, Shell } from "./shell.ts";
 import type { ShellPool } from "./shell-pool.ts";
 
+/** The longest wait, past a deadline, for the news of an exit that the engine may have held up. */
+const MAX_GRACE_MS = 1000;
+
 export interface CommandContext {
   container: Container;
   shells: ShellPool;
   defaults: Defaults;
+  /** Resolves when operations may begin, which in an adopted sandbox is after its recovery. */
+  ready: Promise<void>;
 }
 
 type Ending = Pick<ExecResult, "outcome" | "exitCode">;
@@ -64,6 +69,7 @@ async function execute(
     if (error === "timed_out" || error === "killed") return { outcome: error, exitCode: null };
     throw error;
   });
+  await context.container.checkDisk();
   const durationMs = Math.round(performance.now() - startedAtMs);
   return { ...ending, stdout: kept.stdout.finish(), stderr: kept.stderr.finish(), durationMs };
 }
@@ -90,6 +96,7 @@ class Execution {
   async run(): Promise<Ending> {
     const { container, shells } = this.#context;
     const { fresh, user } = this.#request;
+    await abortable(this.#context.ready, this.#scope.signal);
     using _turn = await this.#waitForTurn();
     const idle = fresh ? undefined : await shells.takeIdle(user);
     // An idle shell may have been killed a moment ago. The command has then not begun.
@@ -119,7 +126,9 @@ class Execution {
     const sentAtMs = performance.now();
     using scope = this.#withDeadline();
     const run = shell.run(this.#request, defaults, this.#onOutput);
-    const exitCode = await abortable(run.exited, scope.signal).catch(() => undefined);
+    const exitCode = await abortable(run.exited, scope.signal).catch((reason) =>
+      reason === "timed_out" ? this.#lateExit(run) : undefined,
+    );
     if (exitCode !== undefined) {
       if (this.#request.fresh) shell.close();
       else shells.keepOnceFree(shell, run);
@@ -127,14 +136,22 @@ class Execution {
     }
     const interruption: unknown = scope.signal.reason;
     await this.#abandon(shell, run);
-    if (interruption !== undefined) throw interruption;
-    if (container.watch.brokenSince(sentAtMs)) {
+    const mayBeOurs = interruption === undefined || interruption === "timed_out";
+    if (mayBeOurs && container.watch.brokenSince(sentAtMs)) {
       throw new SlotpoolError(
         "command_cut",
         `The connection to the Docker engine at ${container.engine.address} broke during a command.`,
       );
     }
+    if (interruption !== undefined) throw interruption;
     return run.pid === undefined ? undefined : { outcome: "broken", exitCode: null };
+  }
+
+  /** An engine that is slow to answer a ping may be as slow to pass on an exit that came in time. */
+  async #lateExit(run: Run): Promise<number | undefined> {
+    const askedAtMs = performance.now();
+    await this.#context.container.watch.ping();
+    return within(run.exited, Math.min(performance.now() - askedAtMs, MAX_GRACE_MS));
   }
 
   /** Kills the command and its shell. That the kill works also shows that the sandbox is alive. */

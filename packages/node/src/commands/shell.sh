@@ -26,6 +26,8 @@ _sp_run() {
   _sp_setsid=$_sp_found
   {
     {
+      # By this name a restarted node finds the commands that still run; see take-stock.sh.
+      printf slotpool+ >/proc/self/comm
       (
         read -r _sp_pid _sp_rest </proc/self/stat
         printf '%s start %s\n' "$1" "$_sp_pid" >&7

@@ -1,5 +1,6 @@
 import type Docker from "dockerode";
 import { type CallOptions, type Engine, hasStatus } from "./engine.ts";
+import { variablesOf } from "./images.ts";
 
 export interface ContainerSpec {
   name: string;
@@ -21,6 +22,9 @@ export interface ContainerState {
   paused: boolean;
   exitCode: number;
   outOfMemory: boolean;
+  /** Stays true if it is started again. */
+  hasStopped: boolean;
+  env: Record<string, string>;
 }
 
 export async function createContainer(engine: Engine, spec: ContainerSpec): Promise<void> {
@@ -63,17 +67,33 @@ export async function inspectContainer(
   options: CallOptions,
 ): Promise<ContainerState | undefined> {
   try {
-    const { State } = await engine.get<Docker.ContainerInspectInfo>(
+    const { State, Config } = await engine.get<Docker.ContainerInspectInfo>(
       "inspect a container",
       `/containers/${name}/json`,
       options,
     );
     const { Running: running, Paused: paused, ExitCode: exitCode, OOMKilled: outOfMemory } = State;
-    return { running, paused, exitCode, outOfMemory };
+    const hasStopped = Date.parse(State.FinishedAt) > 0;
+    return { running, paused, exitCode, outOfMemory, hasStopped, env: variablesOf(Config.Env) };
   } catch (error) {
     if (hasStatus(error, 404)) return undefined;
     throw error;
   }
+}
+
+/** The size of the files that a container has written, outside volumes. The engine walks them all. */
+export async function writtenBytes(
+  engine: Engine,
+  name: string,
+  options: CallOptions,
+): Promise<number> {
+  const path = `/containers/${name}/json?`;
+  const query = { size: true };
+  const { SizeRw = 0 } = await engine.get<{ SizeRw?: number }>("measure a container", path, {
+    ...options,
+    query,
+  });
+  return SizeRw;
 }
 
 /** Kills and removes a container with its anonymous volumes. One that is gone already is fine. */

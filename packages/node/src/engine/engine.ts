@@ -4,7 +4,9 @@ import { abortable, Scope } from "../util/waits.ts";
 import { connectionTo, findEngine } from "./address.ts";
 
 const CALL_TIMEOUT_MS = 120_000;
-const PING_TIMEOUT_MS = 10_000;
+const CONNECT_TIMEOUT_MS = 20_000;
+/** With the pauses between pings and between reports, a hung engine is known of within 10 s. */
+const PING_TIMEOUT_MS = 5000;
 /** Docker 20.10. */
 const OLDEST_API_MINOR = 41;
 /** The oldest that Docker 29.0 accepts. */
@@ -78,12 +80,18 @@ export class Engine {
   }
 
   /** For the routes where dockerode's own method takes no signal. */
-  get<T>(action: string, path: string, options?: CallOptions): Promise<T> {
+  get<T>(action: string, path: string, options?: CallOptions & { query?: object }): Promise<T> {
     return this.call(
       action,
       (docker, abortSignal) =>
         new Promise((resolve, reject) => {
-          const request = { method: "GET", path, abortSignal, statusCodes: { 200: true } };
+          const request = {
+            method: "GET",
+            path,
+            options: options?.query,
+            abortSignal,
+            statusCodes: { 200: true },
+          };
           docker.modem.dial(request, (error, body) => (error ? reject(error) : resolve(body as T)));
         }),
       options,
@@ -102,7 +110,21 @@ interface Version {
   Arch: string;
 }
 
-export async function connectEngine(dockerHost?: string): Promise<{ engine: Engine; host: Host }> {
+interface Info {
+  NCPU: number;
+  MemTotal: number;
+  SystemTime: string;
+  DockerRootDir: string;
+}
+
+interface Connection {
+  engine: Engine;
+  host: Host;
+  /** Where the engine keeps images and containers, unless it is on another machine. */
+  dataFolder: string | undefined;
+}
+
+export async function connectEngine(dockerHost?: string): Promise<Connection> {
   const address = findEngine(dockerHost, process.env);
   // dockerode fills every key that is left out from DOCKER_HOST, which may name another engine.
   const unset = { host: undefined, ca: undefined, cert: undefined, key: undefined };
@@ -110,17 +132,15 @@ export async function connectEngine(dockerHost?: string): Promise<{ engine: Engi
   try {
     const unversioned = new Engine(address.host, new Docker(options));
     const version = await unversioned.get<Version>("report its version", "/version", {
-      timeoutMs: 2 * PING_TIMEOUT_MS,
+      timeoutMs: CONNECT_TIMEOUT_MS,
     });
     const docker = new Docker({ ...options, version: chooseApiVersion(version) });
     const engine = new Engine(address.host, docker);
-    const info = await engine.get<{ NCPU: number; MemTotal: number; SystemTime: string }>(
-      "describe its host",
-      "/info",
-    );
+    const info = await engine.get<Info>("describe its host", "/info");
     const memoryMiB = Math.floor(info.MemTotal / 2 ** 20);
     const nowMs = Date.parse(info.SystemTime);
-    return { engine, host: { cpus: info.NCPU, memoryMiB, architecture: version.Arch, nowMs } };
+    const host = { cpus: info.NCPU, memoryMiB, architecture: version.Arch, nowMs };
+    return { engine, host, dataFolder: options.socketPath ? info.DockerRootDir : undefined };
   } catch (error) {
     const detail = error instanceof EngineError ? error.detail : messageOf(error);
     const fix = detail.includes("EACCES")

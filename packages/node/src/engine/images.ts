@@ -1,5 +1,5 @@
 /// <reference path="./dockerode-session.d.ts" />
-import type { Readable } from "node:stream";
+import { Readable } from "node:stream";
 import { type ImageSpec, SlotpoolError } from "@slotpool/protocol";
 import type Docker from "dockerode";
 import withSession from "dockerode/lib/session.js";
@@ -34,18 +34,37 @@ export async function inspectImage(
   try {
     const path = `/images/${reference}/json`;
     const info = await engine.get<Docker.ImageInspectInfo>("inspect an image", path, { signal });
-    const variables = (info.Config?.Env ?? []).map((entry) => entry.split(/=(.*)/s, 2));
     return {
       id: info.Id,
       architecture: info.Architecture,
       workdir: info.Config?.WorkingDir || "/",
-      env: Object.fromEntries(variables.map(([name, value = ""]) => [name, value])),
+      env: variablesOf(info.Config?.Env),
       hasEntrypoint: Boolean(info.Config?.Entrypoint?.[0]),
     };
   } catch (error) {
     if (hasStatus(error, 404)) return undefined;
     throw hasStatus(error, 400) ? badReference(reference) : error;
   }
+}
+
+/** Reads the engine's list of `NAME=value`. */
+export function variablesOf(entries: string[] | null | undefined): Record<string, string> {
+  const pairs = (entries ?? []).map((entry) => entry.split(/=(.*)/s, 2));
+  return Object.fromEntries(pairs.map(([name, value = ""]) => [name, value]));
+}
+
+/** Makes an image with no files, which needs no registry. */
+export async function importEmptyImage(
+  engine: Engine,
+  name: string,
+  signal: AbortSignal,
+): Promise<void> {
+  const action = "import an image";
+  const emptyTar = Readable.from([Buffer.alloc(1024)]);
+  const failure = await follow(engine, action, signal, (docker, abortSignal) =>
+    docker.importImage(emptyTar, { repo: name, abortSignal }),
+  );
+  if (failure !== undefined) throw new EngineError(engine.address, action, failure);
 }
 
 function badReference(reference: string): SlotpoolError {

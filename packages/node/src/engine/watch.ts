@@ -1,5 +1,6 @@
 import type { Readable } from "node:stream";
 import { messageOf } from "@slotpool/protocol";
+import { awakeMs } from "../util/clock.ts";
 import { pause, Scope, sharedController } from "../util/waits.ts";
 import { type Engine, EngineError } from "./engine.ts";
 import { jsonLines } from "./json-lines.ts";
@@ -52,6 +53,17 @@ export class EngineWatch {
     return this.#brokenAtMs >= timeMs;
   }
 
+  /** Pings now, and returns the failure if there is one. */
+  async ping(): Promise<unknown> {
+    try {
+      await this.#engine.ping(this.#closed.signal);
+      return undefined;
+    } catch (error) {
+      this.#brokenAtMs = performance.now();
+      return error;
+    }
+  }
+
   close(): void {
     this.#closed.abort();
   }
@@ -92,21 +104,19 @@ export class EngineWatch {
 
   async #followHealth(): Promise<void> {
     const { signal } = this.#closed;
-    // Counted from the first failure, so that a pause of this process is not held against the engine.
     let failingSinceMs: number | undefined;
     while (!signal.aborted) {
-      try {
-        await this.#engine.ping(signal);
+      const error = await this.ping();
+      if (signal.aborted) return;
+      if (error === undefined) {
         this.problem = null;
         failingSinceMs = undefined;
-      } catch (error) {
-        if (signal.aborted) return;
+      } else {
         this.problem = messageOf(error).slice(0, 1000);
-        this.#brokenAtMs = performance.now();
-        failingSinceMs ??= performance.now();
+        failingSinceMs ??= awakeMs();
         const isDown = error instanceof EngineError && error.unreachable;
         const patienceMs = isDown ? LOST_WHEN_DOWN_MS : LOST_WHEN_HUNG_MS;
-        if (performance.now() - failingSinceMs >= patienceMs) this.#listener.onLost(this.problem);
+        if (awakeMs() - failingSinceMs >= patienceMs) this.#listener.onLost(this.problem);
       }
       await pause(PING_INTERVAL_MS, signal);
     }

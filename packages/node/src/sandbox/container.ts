@@ -1,7 +1,9 @@
 import { messageOf, type SandboxEnd, SlotpoolError } from "@slotpool/protocol";
-import { type ContainerState, inspectContainer } from "../engine/containers.ts";
+import { type ContainerState, inspectContainer, writtenBytes } from "../engine/containers.ts";
 import { type Engine, EngineError } from "../engine/engine.ts";
 import type { ContainerEvent, EngineWatch } from "../engine/watch.ts";
+import { type Disk, NO_SPACE } from "../health/disk.ts";
+import type { StartProbe } from "../health/start-probe.ts";
 import { deferred, ignore, pause, sharedController } from "../util/waits.ts";
 
 const INSPECT_TIMEOUT_MS = 20_000;
@@ -12,6 +14,14 @@ const EVENT_DELAY_MS = 5000;
 /** A failure this soon after the engine was seen down or hung is put down to that. */
 const OUTAGE_SHADOW_MS = 15_000;
 const KILLED_EXIT_CODE = 137;
+
+/** A node's engine, and what tells whether it is well. */
+export interface Surroundings {
+  engine: Engine;
+  watch: EngineWatch;
+  disk: Disk;
+  probe: StartProbe;
+}
 
 /**
  * A sandbox's container as seen from outside: whether it has ended, and whose doing a failure is.
@@ -25,15 +35,22 @@ export class Container {
   readonly #createdAtMs = performance.now();
   readonly #end = deferred<SandboxEnd>();
   readonly #controller = sharedController();
+  readonly #disk: Disk;
+  readonly #probe: StartProbe;
+  readonly #culpritBytes: number;
   #died = false;
+  #diskVerdict: Promise<void> | undefined;
   readonly ended = this.#end.promise;
   /** Aborts, with a `sandbox_ended` error, when the sandbox ends. */
   readonly signal = this.#controller.signal;
 
-  constructor(engine: Engine, watch: EngineWatch, name: string) {
+  constructor({ engine, watch, disk, probe }: Surroundings, name: string) {
     this.engine = engine;
     this.watch = watch;
     this.name = name;
+    this.#disk = disk;
+    this.#probe = probe;
+    this.#culpritBytes = disk.culpritBytes();
   }
 
   /** The first cause stands. */
@@ -44,16 +61,20 @@ export class Container {
 
   onEvent(event: ContainerEvent): void {
     if (this.#died || this.signal.aborted) return;
-    // The engine reports a kill before the death that it causes, and only when asked for one.
-    if (event !== "die") {
-      this.end("sandbox_killed", "The sandbox's container was stopped through the Docker engine.");
-      return;
-    }
     this.#died = true;
-    void this.#inspect().then(
-      (state) => this.#endFromInside(state),
-      () => this.#endFromInside(undefined),
-    );
+    void this.#explainDeath(event);
+  }
+
+  /**
+   * Ends the sandbox, and throws, if the engine's disk is full. Any write in it may have failed
+   * then, and no later result could be trusted.
+   */
+  async checkDisk(): Promise<void> {
+    const problem = this.#diskVerdict || this.signal.aborted ? null : this.#disk.fullProblem();
+    if (problem !== null) this.#diskVerdict = this.#endForDisk(problem);
+    if (this.#diskVerdict === undefined) return;
+    await this.#diskVerdict;
+    this.signal.throwIfAborted();
   }
 
   /** Ends the sandbox if its container no longer runs. Throws if the engine cannot say. */
@@ -66,15 +87,15 @@ export class Container {
     if (state?.running) return;
     await pause(EVENT_DELAY_MS, this.signal);
     if (this.#died) await this.ended;
-    else if (state === undefined) this.onEvent("destroy");
-    else if (this.watch.brokenSince(this.#createdAtMs)) {
-      this.end("engine_failed", "The sandbox's container stopped while its engine was away.");
-    } else this.#endFromInside(state);
+    else if (this.watch.brokenSince(this.#createdAtMs)) this.#endWithEngine();
+    else if (state === undefined) this.#endAsKilled();
+    else this.#endFromInside(state);
   }
 
   /** The error to throw for an operation that failed. `action` completes "Could not". */
   async explain(action: string, error: unknown): Promise<SlotpoolError> {
     const failedAtMs = performance.now();
+    await this.checkDisk().catch(ignore);
     await pause(DEATH_NOTICE_MS, this.signal);
     // The sandbox can hang the engine's calls about it, by a FIFO for /etc/passwd, but not a ping.
     const engineError = await this.check()
@@ -89,12 +110,48 @@ export class Container {
         : new EngineError(this.engine.address, action, error);
     }
     const detail = error instanceof EngineError ? error.detail : messageOf(error);
+    // The words prove nothing, since a sandbox can bring them about with a link to /dev/full.
+    if (NO_SPACE.test(detail)) {
+      await this.#probe.check();
+      this.#probe.suspect();
+      if (this.#probe.problem !== null) return new EngineError(this.engine.address, action, error);
+    }
     return new SlotpoolError("sandbox_unusable", `Could not ${action} in the sandbox: ${detail}`);
   }
 
   #inspect(): Promise<ContainerState | undefined> {
     const options = { timeoutMs: INSPECT_TIMEOUT_MS, signal: this.signal };
     return inspectContainer(this.engine, this.name, options);
+  }
+
+  /** The engine reports a kill before the death that it causes, and only when asked for one. */
+  async #explainDeath(event: ContainerEvent): Promise<void> {
+    const heardAtMs = performance.now();
+    await this.checkDisk().catch(ignore);
+    // An engine that shuts down stops listening, and then kills its containers.
+    await this.watch.ping();
+    if (this.watch.brokenSince(heardAtMs - OUTAGE_SHADOW_MS)) this.#endWithEngine();
+    else if (event !== "die") this.#endAsKilled();
+    else this.#endFromInside(await this.#inspect().catch(() => undefined));
+  }
+
+  async #endForDisk(problem: string): Promise<void> {
+    const options = { timeoutMs: INSPECT_TIMEOUT_MS, signal: this.signal };
+    const bytes = await writtenBytes(this.engine, this.name, options).catch(() => 0);
+    if (bytes < this.#culpritBytes) this.end("engine_failed", problem);
+    else
+      this.end(
+        "exited",
+        `The sandbox filled its node's disk with ${Math.round(bytes / 2 ** 20)} MiB of files.`,
+      );
+  }
+
+  #endWithEngine(): void {
+    this.end("engine_failed", "The sandbox's container stopped while its engine was away.");
+  }
+
+  #endAsKilled(): void {
+    this.end("sandbox_killed", "The sandbox's container was stopped through the Docker engine.");
   }
 
   #endFromInside(state: ContainerState | undefined): void {

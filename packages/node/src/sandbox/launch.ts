@@ -1,10 +1,11 @@
 import { posix } from "node:path";
-import { type SandboxSpec, SlotpoolError } from "@slotpool/protocol";
+import { hasCause, messageOf, type SandboxSpec, SlotpoolError } from "@slotpool/protocol";
 import type { CommandContext } from "../commands/command.ts";
 import { withoutComments } from "../commands/scripts.ts";
 import { ShellPool } from "../commands/shell-pool.ts";
 import { makeFolders } from "../engine/archives.ts";
 import { type ContainerSpec, createContainer, startContainer } from "../engine/containers.ts";
+import { EngineError } from "../engine/engine.ts";
 import { inspectImage } from "../engine/images.ts";
 import type { Container } from "./container.ts";
 import idle from "./idle.sh?raw";
@@ -45,5 +46,18 @@ export async function launch(
   await startContainer(engine, name);
   const shells = new ShellPool(container);
   shells.keep(await shells.open(undefined, signal));
-  return { container, shells, defaults: { workdir, env: { ...image.env, ...spec.env } } };
+  const defaults = { workdir, env: { ...image.env, ...spec.env } };
+  return { container, shells, defaults, ready: Promise.resolve() };
+}
+
+/** The error for a launch that failed, which is the image's if the engine did its part. */
+export function startFailure(spec: SandboxSpec, error: unknown): unknown {
+  const wasRefused = error instanceof EngineError && error.status !== undefined;
+  if (!wasRefused && !hasCause(error, "sandbox_ended", "sandbox_unusable")) return error;
+  const detail = error instanceof EngineError ? error.detail : messageOf(error);
+  return new SlotpoolError(
+    "sandbox_start_failed",
+    `A sandbox of ${spec.image} did not start. An image needs /bin/sh, and an entrypoint that ` +
+      `runs its arguments and stays up. ${detail}`,
+  );
 }

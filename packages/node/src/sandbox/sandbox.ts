@@ -11,26 +11,52 @@ import {
   TerminalRequest,
 } from "@slotpool/protocol";
 import { type CommandContext, startCommand } from "../commands/command.ts";
+import type { Journal, SandboxRecord } from "../journal.ts";
 import { parse } from "../util/parse.ts";
+import { abortable, ignore, within } from "../util/waits.ts";
 import { download, upload } from "./files.ts";
-import { DockerTerminal } from "./terminal.ts";
+import { DockerTerminal, type TerminalListener } from "./terminal.ts";
 
 const MAX_TERMINALS = 32;
+const DETACH_TIMEOUT_MS = 2000;
 
+/** A running container's operations. It keeps its record in the journal up to date. */
 export class DockerSandbox implements Sandbox {
   readonly id: string;
   readonly workdir: string;
   readonly ended: Promise<SandboxEnd>;
   readonly #context: CommandContext;
-  #terminals = 0;
+  readonly #terminals = new Set<Promise<DockerTerminal>>();
+  readonly #terminalListener: TerminalListener;
+  readonly #endJournalled: Promise<void>;
 
-  constructor(id: string, context: CommandContext) {
-    this.id = id;
-    this.workdir = context.defaults.workdir;
+  constructor(record: SandboxRecord, context: CommandContext, journal: Journal) {
+    this.id = record.id;
+    this.workdir = record.workdir;
     this.ended = context.container.ended;
     this.#context = context;
-    // An ended sandbox stays findable for a while, and its shells still refer to their last output.
-    void this.ended.then(() => context.shells.closeIdle());
+    // The journal itself reports and repeats a save that fails.
+    const save = (): Promise<void> => journal.save().catch(ignore);
+    this.#terminalListener = {
+      beforeBegin: (pid) => {
+        record.terminals.push(pid);
+        return journal.save();
+      },
+      onExit: (pid) => {
+        record.terminals = record.terminals.filter((other) => other !== pid);
+        void save();
+      },
+    };
+    this.#endJournalled = this.ended.then((end) => {
+      // An ended sandbox stays findable for a while, and its shells still refer to their last output.
+      context.shells.closeIdle();
+      record.end = end;
+      return save();
+    });
+  }
+
+  awayMs(): number {
+    return 0;
   }
 
   exec(request: ExecRequest, onOutput?: OutputListener): Command {
@@ -39,33 +65,43 @@ export class DockerSandbox implements Sandbox {
 
   async openTerminal(unchecked: TerminalRequest): Promise<Terminal> {
     const request = parse(TerminalRequest, unchecked, "terminal");
-    const { container, defaults } = this.#context;
+    const { container, defaults, ready } = this.#context;
+    await ready;
     container.signal.throwIfAborted();
-    if (this.#terminals >= MAX_TERMINALS) {
+    if (this.#terminals.size >= MAX_TERMINALS) {
       // Not `busy`, which would earn the agent a retry.
       throw new SlotpoolError(
         "sandbox_unusable",
         `The sandbox has ${MAX_TERMINALS} terminals running, which is the limit. Close one first.`,
       );
     }
-    this.#terminals += 1;
-    const opening = DockerTerminal.open(container, defaults, request);
-    const uncount = (): void => {
-      this.#terminals -= 1;
-    };
-    opening.then((terminal) => terminal.hungUp).then(uncount, uncount);
+    const opening = DockerTerminal.open(container, defaults, request, this.#terminalListener);
+    this.#terminals.add(opening);
+    const forget = (): boolean => this.#terminals.delete(opening);
+    opening.then((terminal) => terminal.hungUp).then(forget, forget);
     return opening;
   }
 
-  upload(folder: string, archive: ArchiveSource, signal?: AbortSignal): Promise<void> {
-    return upload(this.#context.container, folder, archive, signal);
+  async upload(folder: string, archive: ArchiveSource, signal?: AbortSignal): Promise<void> {
+    await abortable(this.#context.ready, signal);
+    await upload(this.#context.container, folder, archive, signal);
   }
 
-  download(path: string, signal?: AbortSignal): Promise<Readable> {
+  async download(path: string, signal?: AbortSignal): Promise<Readable> {
+    await abortable(this.#context.ready, signal);
     return download(this.#context.container, path, signal);
   }
 
-  async stop(): Promise<void> {
+  /** Waits for the journal, or a restart would revive the sandbox in a slot that seems free. */
+  stop(): Promise<void> {
     this.#context.container.end("stopped", "The sandbox was stopped by its holder.");
+    return this.#endJournalled;
+  }
+
+  /** Closes every connection to the container, and leaves all that runs in it running. */
+  async detach(): Promise<void> {
+    const detached = [...this.#terminals].map(async (opening) => (await opening).detach());
+    await within(Promise.allSettled(detached), DETACH_TIMEOUT_MS);
+    this.#context.container.end("node_lost", "The node manager has shut down.");
   }
 }

@@ -1,4 +1,5 @@
 import {
+  hasCause,
   SlotpoolError,
   type Terminal,
   type TerminalOutput,
@@ -26,6 +27,16 @@ const KILLED_EXIT_CODE = 137;
 const Size = TerminalRequest.pick({ columns: true, rows: true }).required();
 const Read = z.object({ offset: z.int().min(0), waitMs: z.number().min(0) });
 
+/** The end of a terminal's connection and of the engine's events are noticed about together. */
+const SAME_BREAK_MS = 1000;
+
+/** Hears of a terminal's program, by its pid. */
+export interface TerminalListener {
+  /** The program waits for this, and does not begin if it fails. */
+  beforeBegin(pid: number): Promise<void>;
+  onExit(pid: number): void;
+}
+
 /** A program on the terminal of a Docker exec. */
 export class DockerTerminal implements Terminal {
   readonly #container: Container;
@@ -37,6 +48,8 @@ export class DockerTerminal implements Terminal {
   readonly #begun = deferred();
   #exit: { code: number | null } | null = null;
   #closed: Promise<void> | undefined;
+  /** Resolves once it is known why the terminal hung up. */
+  readonly #explained = deferred();
   /** Resolves when the program no longer has the terminal. */
   readonly hungUp = this.#hungUp.promise;
 
@@ -55,6 +68,7 @@ export class DockerTerminal implements Terminal {
     container: Container,
     defaults: Defaults,
     request: TerminalRequest,
+    listener: TerminalListener,
   ): Promise<DockerTerminal> {
     using scope = new Scope(container.signal).abortAfter(
       OPEN_TIMEOUT_MS,
@@ -73,18 +87,23 @@ export class DockerTerminal implements Terminal {
     try {
       exec = await startExec(container.engine, container.name, spec, scope.signal);
       const terminal = new DockerTerminal(container, exec, mark);
-      await terminal.#begin(request, scope.signal);
+      await terminal.#begin(request, listener, scope.signal);
       return terminal;
     } catch (error) {
       exec?.socket.destroy();
-      throw await container.explain("open a terminal", error);
+      const failure = await container.explain("open a terminal", error);
+      throw hasCause(error, "store_failed") && !container.signal.aborted ? error : failure;
     }
   }
 
   async write(bytes: Buffer): Promise<void> {
     this.#container.signal.throwIfAborted();
     const { socket } = this.#exec;
-    if (socket.destroyed) throw new SlotpoolError("conflict", "The terminal's program has exited.");
+    if (socket.destroyed) {
+      await this.#explained.promise;
+      this.#container.signal.throwIfAborted();
+      throw new SlotpoolError("conflict", "The terminal's program has exited.");
+    }
     if (socket.writableLength > UNREAD_INPUT_BYTES) {
       throw new SlotpoolError(
         "sandbox_unusable",
@@ -129,6 +148,12 @@ export class DockerTerminal implements Terminal {
     return this.#closed;
   }
 
+  /** Lets go of the program. An abrupt end of the connection would make the engine hang it up. */
+  detach(): Promise<void> {
+    this.#exec.socket.end();
+    return this.hungUp;
+  }
+
   async #kill(): Promise<void> {
     const pid = await this.#pid.promise;
     try {
@@ -159,21 +184,42 @@ export class DockerTerminal implements Terminal {
     this.#exec.socket.on("data", (chunk: Buffer) => reader.push(chunk));
     void this.hungUp.then(async () => {
       reader.flush();
-      if (hasBegun) this.#exit = { code: await this.#exitCode().catch(() => null) };
+      if (hasBegun) this.#exit = { code: await this.#explainHangUp() };
       else this.#output.push(preamble.last());
+      this.#explained.resolve();
       this.#wakeReaders();
     });
   }
 
-  async #begin(request: TerminalRequest, signal: AbortSignal): Promise<void> {
+  async #begin(
+    request: TerminalRequest,
+    listener: TerminalListener,
+    signal: AbortSignal,
+  ): Promise<void> {
     const failed = this.hungUp.then(() => {
       throw new Error(this.#output.last().toString().trim() || "its shell exited at once");
     });
-    await abortable(Promise.race([this.#pid.promise, failed]), signal);
+    const pid = await abortable(Promise.race([this.#pid.promise, failed]), signal);
+    if (pid !== undefined) {
+      void this.#explained.promise.then(() => listener.onExit(pid));
+      await listener.beforeBegin(pid);
+    }
     const { columns = DEFAULT_SIZE.columns, rows = DEFAULT_SIZE.rows } = request;
     await resizeExec(this.#container.engine, this.#exec.id, { columns, rows }, signal);
     this.#exec.socket.write("\n");
     await abortable(Promise.race([this.#begun.promise, failed]), signal);
+  }
+
+  /** Returns the exit code. A broken connection may have killed the program, and ends the sandbox. */
+  async #explainHangUp(): Promise<number | null> {
+    const { watch } = this.#container;
+    const hungUpAtMs = performance.now();
+    const code = await this.#exitCode().catch(() => watch.ping().then(() => null));
+    if (this.#closed === undefined && watch.brokenSince(hungUpAtMs - SAME_BREAK_MS)) {
+      this.#container.end("engine_failed", "The connection to the engine broke under a terminal.");
+    }
+    await this.#container.checkDisk().catch(ignore);
+    return code;
   }
 
   async #exitCode(): Promise<number | null> {

@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import { awakeMs } from "./clock.ts";
 
 export interface Deferred<T> {
   promise: Promise<T>;
@@ -42,10 +43,21 @@ export class Scope implements Disposable {
     this.#controller.abort(reason);
   }
 
-  /** Sets the deadline, in place of any earlier one. */
+  /** Sets the deadline, in place of any earlier one. A pause of this process does not count. */
   abortAfter(delayMs: number, reason: () => unknown): this {
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.abort(reason()), Math.min(delayMs, MAX_TIMER_MS));
+    const dueMs = awakeMs() + delayMs;
+    const wait = (waitMs: number): void => {
+      this.#timer = setTimeout(
+        () => {
+          const leftMs = dueMs - awakeMs();
+          if (leftMs > 0) wait(leftMs);
+          else this.abort(reason());
+        },
+        Math.min(Math.ceil(waitMs), MAX_TIMER_MS),
+      );
+    };
+    wait(delayMs);
     return this;
   }
 

@@ -1,0 +1,78 @@
+import { statfsSync } from "node:fs";
+
+const MIB = 2 ** 20;
+/** Each mark is so many bytes or, on a small disk, such a part of it. */
+const LOW = { bytes: 1024 * MIB, part: 0.05 };
+const FULL = { bytes: 16 * MIB, part: 0.01 };
+/** What a sandbox may write and still not be blamed for a full disk. */
+const FAIR_USE = { bytes: 10 * 1024 * MIB, part: 0.25 };
+const FULL_INODES = 16;
+
+export const NO_SPACE = /no space left on device/i;
+
+type Mark = typeof LOW;
+
+interface Space {
+  freeBytes: number;
+  totalBytes: number;
+}
+
+/** The file system of a folder. One that this process cannot see never counts as short of space. */
+export class Disk {
+  #fullAtMs = Number.NEGATIVE_INFINITY;
+
+  constructor(
+    private readonly folder: string | undefined,
+    private readonly owner: string,
+  ) {}
+
+  /** Says so if there is too little space for more work. */
+  lowProblem(): string | null {
+    return this.#below(LOW);
+  }
+
+  /** Says so if writes may be failing. */
+  fullProblem(): string | null {
+    const problem = this.#below(FULL);
+    if (problem !== null) this.#fullAtMs = performance.now();
+    return problem;
+  }
+
+  wasFullSince(timeMs: number): boolean {
+    return this.fullProblem() !== null || this.#fullAtMs >= timeMs;
+  }
+
+  /** How much a sandbox that starts now must write for a full disk to be its own doing. */
+  culpritBytes(): number {
+    const space = this.#space();
+    return space
+      ? Math.max(bytesOf(FAIR_USE, space), space.freeBytes / 2)
+      : Number.POSITIVE_INFINITY;
+  }
+
+  #below(mark: Mark): string | null {
+    const space = this.#space();
+    if (space === undefined || space.freeBytes >= bytesOf(mark, space)) return null;
+    return (
+      `The disk of ${this.owner} (${this.folder}) is full: it has room for ` +
+      `${Math.floor(space.freeBytes / MIB)} MiB more. Free some space.`
+    );
+  }
+
+  /** Synchronous, since it takes microseconds and every command's result waits for it. */
+  #space(): Space | undefined {
+    if (this.folder === undefined) return undefined;
+    try {
+      const { bsize, blocks, bavail, files, ffree } = statfsSync(this.folder);
+      // A file system with no limit on its files counts none.
+      const hasInodes = files === 0 || ffree >= FULL_INODES;
+      return { freeBytes: hasInodes ? bavail * bsize : 0, totalBytes: blocks * bsize };
+    } catch {
+      return undefined;
+    }
+  }
+}
+
+function bytesOf(mark: Mark, { totalBytes }: Space): number {
+  return Math.min(mark.bytes, mark.part * totalBytes);
+}

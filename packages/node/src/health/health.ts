@@ -1,0 +1,51 @@
+import type { Engine } from "../engine/engine.ts";
+import { type EngineListener, EngineWatch } from "../engine/watch.ts";
+import { LABELS } from "../labels.ts";
+import type { Surroundings } from "../sandbox/container.ts";
+import type { Placement } from "../sandbox/launch.ts";
+import type { Disk } from "./disk.ts";
+import { probeNameOf, StartProbe } from "./start-probe.ts";
+
+const DISK_CHECK_MS = 250;
+
+export interface HealthOptions {
+  engine: Engine;
+  disk: Disk;
+  nodeId: string;
+  /** What every container gets, unless its grant states resources. */
+  placement: Placement;
+  engineNowMs: number;
+}
+
+/** Whether a node's engine is fit for work: it answers, has space, and starts containers. */
+export class Health implements Surroundings {
+  readonly engine: Engine;
+  readonly disk: Disk;
+  readonly watch: EngineWatch;
+  readonly probe: StartProbe;
+  readonly #diskTimer: NodeJS.Timeout;
+
+  constructor(
+    { engine, disk, nodeId, placement, engineNowMs }: HealthOptions,
+    listener: EngineListener & { onDiskFull(): void },
+  ) {
+    this.engine = engine;
+    this.disk = disk;
+    const scope = { label: `${LABELS.node}=${nodeId}`, sinceMs: engineNowMs };
+    this.watch = new EngineWatch(engine, scope, listener);
+    this.probe = new StartProbe(engine, probeNameOf(nodeId), placement);
+    this.#diskTimer = setInterval(
+      () => disk.fullProblem() && listener.onDiskFull(),
+      DISK_CHECK_MS,
+    ).unref();
+  }
+
+  problem(): string | null {
+    return this.watch.problem ?? this.disk.lowProblem() ?? this.probe.problem;
+  }
+
+  close(): void {
+    clearInterval(this.#diskTimer);
+    this.watch.close();
+  }
+}
