@@ -1,2 +1,3 @@
 export { type Dataset, loadDataset } from "./dataset.ts";
+export { type Environment, readEnvironment } from "./environment.ts";
 export type { TaskSource } from "./task-source.ts";

@@ -1,0 +1,107 @@
+import {
+  type ImageSpec,
+  parseTemplate,
+  type Resources,
+  type SandboxSpec,
+  type Variables,
+} from "@slotpool/protocol";
+import { z } from "zod";
+import { STOCK_IMAGE, STOCK_LOGS } from "./compose/interpolate.ts";
+import { type Build, readService, type Service } from "./compose/service.ts";
+import { Cpus, check, SizeAsMiB } from "./config-file.ts";
+import { tarOf } from "./pack/tar.ts";
+import { TaskFiles } from "./pack/task-files.ts";
+import { asRefusal, invalid } from "./refusals.ts";
+import { TaskFolder } from "./task-folder.ts";
+
+const COMPOSE_FILE = "environment/docker-compose.yaml";
+const DOCKERFILE = "environment/Dockerfile";
+const Limits = z.object({ CPUS: Cpus, MEMORY: SizeAsMiB });
+
+/** A task's container, without its instruction, tests and solution. */
+export interface Environment {
+  image:
+    | Extract<ImageSpec, { kind: "pull" }>
+    | (Omit<Extract<ImageSpec, { kind: "build" }>, "context"> & {
+        /** Reads the context's tar from the disk, anew at each call. */
+        context(): AsyncIterable<Uint8Array>;
+      });
+  sandbox: Omit<SandboxSpec, "image">;
+  resources: Resources;
+}
+
+/**
+ * Reads a task's `environment/` folder as a SETA node does. `overrides` go over SETA's Compose
+ * variables, but for those that name an image or a folder of the host.
+ */
+export function readEnvironment(taskPath: string, overrides: Variables): Environment {
+  try {
+    const folder = new TaskFolder(taskPath);
+    const variables = variablesOf(folder, overrides);
+    const { CPUS, MEMORY } = check(Limits, variables, "env_vars");
+    const service = folder.has(COMPOSE_FILE) ? readMain(folder, variables) : undefined;
+    return {
+      image: imageOf(folder, service),
+      sandbox: {
+        workdir: service?.workdir,
+        env: service ? withFallbacks(service.env) : { TEST_DIR: variables.TEST_DIR },
+        command: service?.command,
+        network: service?.isOffline ? "no-network" : undefined,
+      },
+      resources: {
+        cpus: service?.resources.cpus ?? CPUS,
+        memoryMiB: service?.resources.memoryMiB ?? MEMORY,
+      },
+    };
+  } catch (error) {
+    throw asRefusal(error, taskPath);
+  }
+}
+
+function variablesOf(folder: TaskFolder, overrides: Variables): Variables & { TEST_DIR: string } {
+  return {
+    TEST_DIR: "/tests",
+    CPUS: "1",
+    MEMORY: "2048M",
+    ENV_VERIFIER_LOGS_PATH: "/logs/verifier",
+    ENV_AGENT_LOGS_PATH: "/logs/agent",
+    ...overrides,
+    CONTEXT_DIR: folder.where("environment"),
+    MAIN_IMAGE_NAME: STOCK_IMAGE,
+    PREBUILT_IMAGE_NAME: STOCK_IMAGE,
+    HOST_VERIFIER_LOGS_PATH: STOCK_LOGS,
+    HOST_AGENT_LOGS_PATH: STOCK_LOGS,
+  };
+}
+
+function readMain(folder: TaskFolder, variables: Variables): Service {
+  const service = readService(folder, COMPOSE_FILE, variables);
+  if (service.name === "main") return service;
+  throw invalid(folder.where(COMPOSE_FILE), `has no service "main". Rename "${service.name}".`);
+}
+
+/** As in Compose, an unset variable is empty. The node's own environment is never consulted. */
+function withFallbacks(env: Variables): Variables {
+  return Object.fromEntries(
+    Object.entries(env).map(([name, value]) => {
+      const template = parseTemplate(value);
+      return [name, template ? (template.fallback ?? "") : value];
+    }),
+  );
+}
+
+function imageOf(folder: TaskFolder, service: Service | undefined): Environment["image"] {
+  const platform = service?.platform;
+  if (service?.image && !service.build) return { kind: "pull", reference: service.image, platform };
+  const build: Build = service?.build ?? { context: "environment", dockerfile: "Dockerfile" };
+  const dockerfile = service?.build ? `${build.context}/${build.dockerfile}` : DOCKERFILE;
+  // The control files only show what Windows did to the task, so any that exist will do.
+  const ifPresent = (file: string): string | undefined => (folder.has(file) ? file : undefined);
+  const files = new TaskFiles(folder, {
+    build,
+    config: ifPresent("task.toml") ?? dockerfile,
+    testScript: ifPresent("tests/test.sh") ?? dockerfile,
+    solutionScript: ifPresent("solution/solve.sh"),
+  });
+  return { kind: "build", ...build, platform, context: () => tarOf(files.context(build)) };
+}
