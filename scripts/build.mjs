@@ -1,14 +1,21 @@
 // Bundles the workspace into dist/cli.js. Third-party packages stay external.
-import { mkdir, rename, writeFile } from "node:fs/promises";
-import { dirname } from "node:path";
+// With --clean, it also removes every chunk of an earlier build.
+import { mkdir, readdir, rename, rm, stat, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
 import { build } from "esbuild";
 import { aliases, root } from "./workspace.mjs";
+
+/** A command that is running may yet load a chunk of its own build. */
+const KEEP_OLD_CHUNKS_MS = process.argv.includes("--clean") ? 0 : 7 * 86_400_000;
 
 const { outputFiles } = await build({
   absWorkingDir: root,
   entryPoints: { cli: "apps/cli/src/main.ts" },
   outdir: "dist",
   bundle: true,
+  // One file would hoist every import, and each command would load the packages of all.
+  splitting: true,
+  chunkNames: "chunks/[name]-[hash]",
   platform: "node",
   format: "esm",
   target: "node20",
@@ -19,9 +26,19 @@ const { outputFiles } = await build({
   write: false,
 });
 
-// Renamed into place, so that a command starting meanwhile never reads half a file.
-for (const { path, contents } of outputFiles) {
+const chunks = join(root, "dist/chunks");
+const isEntry = ({ path }) => Number(dirname(path) !== chunks);
+
+// Renamed into place, the entry last, so that a command starting meanwhile finds a whole build.
+for (const { path, contents } of outputFiles.toSorted((a, b) => isEntry(a) - isEntry(b))) {
   await mkdir(dirname(path), { recursive: true });
   await writeFile(`${path}.${process.pid}`, contents, { mode: 0o755 });
   await rename(`${path}.${process.pid}`, path);
+}
+
+for (const name of await readdir(chunks).catch(() => [])) {
+  const path = join(chunks, name);
+  if (outputFiles.some((file) => file.path === path)) continue;
+  const stats = await stat(path).catch(() => undefined);
+  if (stats && Date.now() - stats.mtimeMs >= KEEP_OLD_CHUNKS_MS) await rm(path, { force: true });
 }
