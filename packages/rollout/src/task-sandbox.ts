@@ -12,19 +12,21 @@ import {
   type Task,
 } from "@slotpool/protocol";
 import { runCommand } from "./run-command.ts";
+import { watchCommands } from "./watch-commands.ts";
 
 const MAX_IMAGE_TESTS_BYTES = 128 * 1024 * 1024;
 const QUOTED_CHARACTERS = 500;
 
 /** A sandbox running one task: sets it up, and knows whose doing its end was. */
 export class TaskSandbox {
-  /** Aborts when the rollout does, and when the sandbox ends. */
+  readonly sandbox: Sandbox;
+  /** Aborts when the rollout does, when the sandbox ends, and when we lose one of its commands. */
   readonly signal: AbortSignal;
   /** What the task itself keeps in /tests, as a tar. Grading clears that folder. */
   #imageTests: Buffer[] | undefined;
 
   constructor(
-    readonly sandbox: Sandbox,
+    sandbox: Sandbox,
     readonly task: Task,
     private readonly blobs: BlobSource,
     private readonly rolloutSignal: AbortSignal,
@@ -38,6 +40,7 @@ export class TaskSandbox {
       controller.abort(new SlotpoolError("sandbox_ended", message));
     });
     this.signal = controller.signal;
+    this.sandbox = watchCommands(sandbox, (error) => controller.abort(error));
   }
 
   /** Leaves the sandbox ready for an agent, with its shell shown to work. */
@@ -70,7 +73,8 @@ export class TaskSandbox {
    */
   async endedFromInside(error: unknown): Promise<SandboxEnd> {
     this.rolloutSignal.throwIfAborted();
-    if (!this.signal.aborted && !hasCause(error, "sandbox_ended")) throw error;
+    const first: unknown = this.signal.aborted ? this.signal.reason : error;
+    if (!hasCause(first, "sandbox_ended")) throw first;
     const end = await this.sandbox.ended;
     if (end.cause === "out_of_memory" || end.cause === "exited") return end;
     throw new SlotpoolError(end.cause === "stopped" ? "sandbox_killed" : end.cause, end.message);

@@ -1,17 +1,24 @@
 import { setMaxListeners } from "node:events";
 import { MAX_TIMER_MS } from "../model/exchange.ts";
 
-/** An agent's time limit, which starts when this is made. */
+/** An agent's time limit, which starts when this is made and stands still while its node is away. */
 export class AgentClock {
   private deadlineMs: number;
   private rang = false;
 
-  constructor(limitMs: number) {
-    this.deadlineMs = performance.now() + limitMs;
+  constructor(
+    limitMs: number,
+    private readonly awayMs: () => number,
+  ) {
+    this.deadlineMs = this.nowMs() + limitMs;
+  }
+
+  private nowMs(): number {
+    return performance.now() - this.awayMs();
   }
 
   get expired(): boolean {
-    return this.rang || performance.now() >= this.deadlineMs;
+    return this.rang || this.nowMs() >= this.deadlineMs;
   }
 
   /** Gives back time that the agent lost through no fault of its own. */
@@ -27,13 +34,14 @@ export class AgentClock {
     outer.throwIfAborted();
     const stop = new AbortController();
     const abort = (): void => stop.abort();
-    const timer = setTimeout(
-      () => {
-        this.rang = true;
-        abort();
-      },
-      Math.min(Math.max(0, this.deadlineMs - performance.now()), MAX_TIMER_MS),
-    );
+    let timer: NodeJS.Timeout | undefined;
+    const ringWhenDue = (): void => {
+      const leftMs = this.deadlineMs - this.nowMs();
+      this.rang = leftMs <= 0;
+      if (this.rang) abort();
+      else timer = setTimeout(ringWhenDue, Math.min(leftMs, MAX_TIMER_MS));
+    };
+    ringWhenDue();
     outer.addEventListener("abort", abort);
     // Each call that runs at the same time listens, and a turn may have any number.
     setMaxListeners(0, stop.signal);

@@ -34,7 +34,7 @@ export class ToolLoop {
     private readonly context: AgentContext,
     private readonly transcript: Transcript,
   ) {
-    this.clock = new AgentClock(context.timeLimitMs);
+    this.clock = new AgentClock(context.timeLimitMs, () => context.sandbox.awayMs());
     this.model = new ModelClient(config.model, context.modelApiKey);
     this.shells = new Shells(context.sandbox, context.task.agentUser);
     const notes = new Notes(transcript.notes);
@@ -49,7 +49,6 @@ export class ToolLoop {
 
     let reason = this.limitReached();
     while (reason === undefined) reason = (await this.takeTurn()) ?? this.limitReached();
-    this.shells.checkBackground();
     if (reason !== "step_timeout" && !this.clock.expired) return reason;
     await unlessAborted(this.shells.killBlocking(), this.context.signal);
     return "step_timeout";

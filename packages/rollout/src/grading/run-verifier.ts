@@ -51,9 +51,12 @@ export async function runVerifier(
     logs: new Map([[OUTPUT_FILE, Buffer.alloc(0)]]),
   };
   try {
-    return await (verifier.kind === "expected-output"
+    const outcome = await (verifier.kind === "expected-output"
       ? compareOutput(run, verifier)
       : runTests(run, verifier));
+    // No verdict stands if we failed the sandbox while it was being reached.
+    if (box.signal.aborted) await box.endedFromInside(box.signal.reason);
+    return outcome;
   } catch (error) {
     if (hasCause(error, "sandbox_unusable")) {
       return { kind: "no_verdict", reason: `could not run (${error.message})` };

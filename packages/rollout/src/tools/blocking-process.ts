@@ -21,8 +21,6 @@ export class BlockingProcess implements Process {
   private command: Command | undefined;
   private streamedBytes = 0;
   private state: Reading["state"] = "running";
-  /** Why the sandbox could not see the command to its end. */
-  failure: unknown;
 
   constructor(sandbox: Sandbox, launch: Pick<ExecRequest, "command" | "user">) {
     this.command = sandbox.exec(
@@ -37,9 +35,8 @@ export class BlockingProcess implements Process {
     );
     this.ended = this.command.result.then((result) => this.finish(result));
     // A failure is thrown by the next read, which may never come.
-    this.ended.catch((error: unknown) => {
+    this.ended.catch(() => {
       this.state = "broken";
-      this.failure = error;
     });
   }
 

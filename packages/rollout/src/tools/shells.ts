@@ -110,14 +110,6 @@ export class Shells {
     return `Wrote ${Buffer.byteLength(content)} bytes to ${path}.`;
   }
 
-  /** Throws if we lost a command that had moved to the background, though no tool asked after it. */
-  checkBackground(): void {
-    for (const each of this.blocking) {
-      const failure = each instanceof BlockingProcess ? each.failure : undefined;
-      if (failure !== undefined && !isAgentsDoing(failure)) throw failure;
-    }
-  }
-
   /** Returns once every blocking command is dead. Terminals are left alone. */
   async killBlocking(): Promise<void> {
     const outcomes = await Promise.allSettled([...this.blocking].map((each) => each.kill()));

@@ -1,0 +1,25 @@
+import { hasCause, type Sandbox, type SlotpoolError } from "@slotpool/protocol";
+
+/**
+ * The same sandbox, but `onLost` hears of each command that we lose. That includes one which nobody
+ * waits for any more, such as a server that the verifier will look for.
+ */
+export function watchCommands(sandbox: Sandbox, onLost: (error: SlotpoolError) => void): Sandbox {
+  return {
+    id: sandbox.id,
+    workdir: sandbox.workdir,
+    ended: sandbox.ended,
+    awayMs: () => sandbox.awayMs(),
+    openTerminal: (request) => sandbox.openTerminal(request),
+    upload: (folder, archive, signal) => sandbox.upload(folder, archive, signal),
+    download: (path, signal) => sandbox.download(path, signal),
+    stop: () => sandbox.stop(),
+    exec(request, onOutput) {
+      const command = sandbox.exec(request, onOutput);
+      command.result.catch((error: unknown) => {
+        if (hasCause(error, "command_cut", "engine_failed")) onLost(error);
+      });
+      return command;
+    },
+  };
+}
