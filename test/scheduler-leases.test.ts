@@ -87,7 +87,7 @@ test("a holder or waiter that stops asking expires, and one that renews does not
   for (let step = 0; step < 10; step++) {
     await rig.advance(21_000);
     await rig.report("n1");
-    expect(await rig.client.renewLeases(["kept"])).toEqual({ stop: [] });
+    expect(await rig.client.renewLeases(["kept"])).toEqual({ stop: [], unknown: [] });
   }
   await expect.poll(() => rig.report("n1", {}, { holdings })).toEqual(["dropped"]);
   await expect.poll(async () => (await rig.client.status()).waiting).toBe(0);
@@ -119,7 +119,7 @@ test("a node that is unwell or silent gets no work, and a lost one loses its lea
 
   await rig.advance(9000);
   expect(await ask(rig, "b")).toMatchObject({ reason: expect.stringContaining("no report") });
-  expect(await rig.client.renewLeases(["a"])).toEqual({ stop: [] });
+  expect(await rig.client.renewLeases(["a"])).toEqual({ stop: [], unknown: [] });
   await rig.advance(60_000);
   await expect
     .poll(async () => (await rig.client.renewLeases(["a"])).stop[0]?.error.message)
@@ -152,7 +152,7 @@ test("fences rise from grant to grant, also across a wipe of Redis", async () =>
     expect(grant.fence).toBeGreaterThan(last);
     last = grant.fence;
     await rig.client.releaseLease(id);
-    if (id === "b") await rig.redis.flushall();
+    if (id === "b") await rig.wipe().then(() => rig.advance(5000));
     if (id === "wiped") {
       last += 1e9;
       await rig.report("n1", { slots: 1 }, { holdings: [{ ...grant, fence: last }] });

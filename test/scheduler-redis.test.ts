@@ -64,7 +64,7 @@ test("leases do not age while no scheduler runs", async () => {
   await rig.close();
   await rig.redis.hincrby(POOL_KEY, "tickedAtMs", -3_600_000);
   const { client } = await rig.another();
-  expect(await client.renewLeases(["a"])).toEqual({ stop: [] });
+  expect(await client.renewLeases(["a"])).toEqual({ stop: [], unknown: [] });
 });
 
 test("an outage of Redis is a 503, which a client waits out", async () => {
@@ -82,7 +82,7 @@ test("an outage of Redis is a 503, which a client waits out", async () => {
   const submitting = rig.client.submitRun("r", { config: { agent: { kind: "noop" } }, groups });
   await rig.redis.call("SCRIPT", "FLUSH");
   await rig.redis.config("SET", "maxclients", 100);
-  expect(await renewing).toEqual({ stop: [] });
+  expect(await renewing).toEqual({ stop: [], unknown: [] });
   await submitting;
   await rig.report("n1");
   await rig.client.reportRunner({ runnerId: "r1", capacity: 1, leaseIds: [] });

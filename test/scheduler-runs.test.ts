@@ -1,11 +1,11 @@
 import { randomBytes } from "node:crypto";
-import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
-import type { Cause, Claim, RunRequest } from "@slotpool/protocol";
+import type { Cause } from "@slotpool/protocol";
 import { openFolderStore, POOL_KEY } from "@slotpool/store";
 import { expect, test } from "vitest";
+import { claimNext, finishNext, report, runOf } from "./support/attempts.ts";
 import {
   allResults,
   busyKeys,
@@ -15,31 +15,6 @@ import {
   shortTask,
   startRig,
 } from "./support/scheduler.ts";
-
-const runOf = (rollouts: number, maxAttempts = 3): RunRequest => ({
-  config: { agent: { kind: "noop" }, maxAttempts },
-  groups: [{ task: shortTask("t"), rollouts }],
-});
-
-/** Reports for one node of two slots and for one runner. */
-async function report(rig: Rig, capacity = 8): Promise<void> {
-  await rig.report("n1");
-  await rig.client.reportRunner({ runnerId: "r1", capacity, leaseIds: [] });
-}
-
-async function claimNext(rig: Rig): Promise<{ id: string; claim: Claim }> {
-  await report(rig);
-  const [id, claim] = [await rig.nextJob(), newClaim()];
-  await rig.client.claimAttempt(id, claim);
-  return { id, claim };
-}
-
-async function finishNext(rig: Rig, end: number | Cause): Promise<void> {
-  const { id, claim } = await claimNext(rig);
-  // Twice, as when the reply is lost.
-  await rig.client.finishAttempt(id, outcomeOf(claim, end));
-  await rig.client.finishAttempt(id, outcomeOf(claim, end));
-}
 
 async function expire(rig: Rig, leaseId: string): Promise<void> {
   await rig.redis.zadd(`${POOL_KEY}:leases:deadlines`, 0, leaseId);
@@ -222,19 +197,29 @@ test("a run that nobody follows is cancelled, and one that is followed is not", 
     .toEqual(["followed running", "left cancelled"]);
 });
 
-test("secrets reach the claim alone, and leave Redis with their run", async () => {
+test("secrets reach the claim alone, and leave Redis and the store with their run", async () => {
   const rig = await startRig();
   const secrets = { modelApiKey: "sk-hush", variables: { TOKEN: "hush too" } };
   const replies: unknown[] = [await rig.client.submitRun("r", { ...runOf(1), secrets })];
+  const records = async (): Promise<Record<string, string | undefined>> => {
+    const { records } = await openFolderStore(join(rig.dataDir, "store"));
+    const texts: Record<string, string | undefined> = {};
+    for await (const { key } of records.list("")) texts[key] = await records.read(key);
+    return texts;
+  };
+  replies.push(await records());
   const { id, claim } = await claimNext(rig);
   expect((await rig.client.claimAttempt(id, claim)).secrets).toEqual(secrets);
   await rig.client.finishAttempt(id, outcomeOf(claim, 1));
   await rig.client.submitRun("r", { ...runOf(1), secrets });
   replies.push(await allResults(rig.client, "r"), await rig.client.listRuns());
-  const names = await readdir(rig.dataDir, { recursive: true });
-  const stored = names.filter((name) => name.endsWith(".json"));
-  expect(stored).toHaveLength(2);
-  for (const name of stored) replies.push(await readFile(join(rig.dataDir, name), "utf8"));
+  const stored = await records();
+  expect(Object.keys(stored).sort()).toEqual([
+    "ended/r.json",
+    "manifests/r.json",
+    "runs/r/results/0-0.json",
+  ]);
+  replies.push(stored);
   expect(JSON.stringify(replies)).not.toContain("hush");
   expect(await busyKeys(rig.redis)).toEqual([]);
 });

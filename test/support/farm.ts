@@ -45,9 +45,7 @@ export async function submit(scheduler, tasks, { config, secrets, rollouts = 1 }
 /** Waits for a run's results, in the order of its groups. `read` gives a file of the rollout. */
 export async function collect(scheduler, runId: string) {
   const results = [];
-  for (let total = 1, cursor = 0; results.length < total; ) {
-    const page = await scheduler.results(runId, { cursor, waitMs: 5000 });
-    [total, cursor] = [page.status.total, page.cursor];
+  for await (const page of scheduler.follow(runId)) {
     for (const { result, files, ...recorded } of page.results) {
       const folder = tempDir();
       if (files) await unpackFolder(await scheduler.blobs.open(files), folder);

@@ -1,4 +1,6 @@
 import { randomUUID } from "node:crypto";
+import { copyFile } from "node:fs/promises";
+import { join } from "node:path";
 import { SchedulerClient } from "@slotpool/client";
 import {
   type AttemptOutcome,
@@ -12,7 +14,7 @@ import {
   SlotpoolError,
   type Task,
 } from "@slotpool/protocol";
-import { startScheduler } from "@slotpool/scheduler";
+import { type SchedulerOptions, startScheduler } from "@slotpool/scheduler";
 import { createLogger } from "@slotpool/service";
 import { ATTEMPT_QUEUE, POOL_KEY } from "@slotpool/store";
 import { Redis } from "ioredis";
@@ -26,6 +28,7 @@ export const logger = createLogger("test", "silent");
 export interface TestScheduler {
   url: string;
   client: SchedulerClient;
+  drain(signal: AbortSignal): Promise<void>;
   close(): Promise<void>;
 }
 
@@ -34,9 +37,13 @@ export interface Rig extends TestScheduler {
   redisUrl: string;
   dataDir: string;
   /** Starts one more scheduler on the same Redis and data folder. */
-  another(o?: { port?: number; redisUrl?: string }): Promise<TestScheduler>;
+  another(o?: Partial<SchedulerOptions> & { port?: number }): Promise<TestScheduler>;
   /** Moves the pool clock on, as if that much time had passed. */
   advance(ms: number): Promise<void>;
+  /** Loses all that Redis holds, and waits until the pool is rebuilt from the store. */
+  wipe(): Promise<void>;
+  /** Returns the way to replace Redis by a new server that holds what this one holds now. */
+  snapshot(): Promise<() => Promise<void>>;
   /** Registers a node, or reports for it, with no node manager behind it. */
   report(
     nodeId: string,
@@ -48,8 +55,11 @@ export interface Rig extends TestScheduler {
 }
 
 /** A real Redis and a scheduler in this process, both stopped after the test. */
-export async function startRig(leaseTtlMs = 600_000): Promise<Rig> {
-  const server = await startRedis();
+export async function startRig(
+  leaseTtlMs = 600_000,
+  options: Partial<SchedulerOptions> = {},
+): Promise<Rig> {
+  let server = await startRedis();
   const redis = new Redis(server.url).on("error", () => {});
   const dataDir = tempDir();
   const started: TestScheduler[] = [];
@@ -59,15 +69,17 @@ export async function startRig(leaseTtlMs = 600_000): Promise<Rig> {
     await server.stop();
   });
 
-  const another: Rig["another"] = async ({ port = 0, redisUrl = server.url } = {}) => {
+  const another: Rig["another"] = async ({ port = 0, ...changes } = {}) => {
     const listen = { host: "127.0.0.1", port };
     const daemon = await startScheduler({
       listen,
-      redisUrl,
+      redisUrl: server.url,
       dataDir,
       apiKey: API_KEY,
       logger,
       leaseTtlMs,
+      ...options,
+      ...changes,
     });
     const client = new SchedulerClient({ url: daemon.url, apiKey: API_KEY });
     started.push({ ...daemon, client });
@@ -81,6 +93,21 @@ export async function startRig(leaseTtlMs = 600_000): Promise<Rig> {
     redisUrl: server.url,
     dataDir,
     another,
+    async wipe() {
+      await redis.flushall();
+      await first.client.status();
+    },
+    async snapshot() {
+      const folder = tempDir();
+      await redis.save();
+      const [, dir = ""] = (await redis.config("GET", "dir")) as string[];
+      await copyFile(join(dir, "dump.rdb"), join(folder, "dump.rdb"));
+      return async () => {
+        await server.stop();
+        server = await startRedis({ port: server.port, config: [`dir ${folder}`] });
+        await first.client.status();
+      };
+    },
     advance: async (ms) => void (await redis.hincrby(POOL_KEY, "clockMs", ms)),
     report: async (nodeId, capacity, state) =>
       (await first.client.reportNode({ ...nodeReport(nodeId, first.url, capacity), ...state }))
@@ -152,16 +179,13 @@ export async function allResults(
   runId: string,
 ): Promise<RecordedResult[]> {
   const results: RecordedResult[] = [];
-  for (;;) {
-    const page = await client.results(runId, { cursor: results.length, waitMs: 10_000 });
-    results.push(...page.results);
-    if (page.cursor === page.status.total) return results;
-  }
+  for await (const step of client.follow(runId)) results.push(...step.results);
+  return results;
 }
 
 /** The keys that show work under way. An idle pool has none. */
 export async function busyKeys(redis: Redis): Promise<string[]> {
   const busy =
-    /:(lanes?|ticket|tickets|tenants|holders|deadlines|live|secrets|failures|busy|unclaimed|outbox)(:|$)|:run:.*:attempts$/;
+    /:(lanes?|ticket|tickets|tenants|holders|deadlines|live|secrets|failures|busy|unclaimed|outbox|admitted)(:|$)|:run:.*:attempts$/;
   return (await redis.keys("*")).filter((key) => busy.test(key));
 }

@@ -1,13 +1,12 @@
 import { randomUUID } from "node:crypto";
-import { mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { rm } from "node:fs/promises";
 import { remoteSlot, type SchedulerClient } from "@slotpool/client";
 import {
   type Attempt,
   type Claim,
   type Digest,
   failedResult,
+  type HeldLease,
   hasCause,
   messageOf,
   type RolloutResult,
@@ -16,6 +15,8 @@ import {
 import { runRollout } from "@slotpool/rollout";
 import type { Logger } from "@slotpool/service";
 import { packFolder } from "@slotpool/store";
+import { waitOut } from "./wait-out.ts";
+import type { Workspace } from "./workspace.ts";
 
 /** How long a runner that is closing may take to post a result that it already has. */
 const LAST_POST_MS = 10_000;
@@ -25,6 +26,7 @@ const HAND_BACK_MS = 3000;
 export interface AttemptContext {
   runnerId: string;
   scheduler: SchedulerClient;
+  workspace: Workspace;
   logger: Logger;
 }
 
@@ -32,6 +34,9 @@ export interface AttemptContext {
 export class RunningAttempt {
   /** Never rejects. An attempt that cannot be finished is left to its lease's expiry. */
   readonly done: Promise<void>;
+  /** What to tell a scheduler whose Redis has lost the attempt. Set once it is claimed. */
+  held: HeldLease | undefined;
+  private readonly workspace: Workspace;
   private readonly claim: Claim;
   private readonly logger: Logger;
   private readonly scheduler: SchedulerClient;
@@ -45,10 +50,11 @@ export class RunningAttempt {
 
   constructor(
     private readonly leaseId: string,
-    { runnerId, scheduler, logger }: AttemptContext,
+    { runnerId, scheduler, workspace, logger }: AttemptContext,
   ) {
     this.claim = { runnerId, claimId: randomUUID() };
     this.scheduler = scheduler;
+    this.workspace = workspace;
     this.logger = logger.child({ leaseId });
     this.done = this.run().finally(() => clearTimeout(this.lastPost));
   }
@@ -76,6 +82,7 @@ export class RunningAttempt {
         this.claim,
         this.calls.signal,
       );
+      this.held = { grants: [attempt.grant], attempt: { ...attempt.receipt, ...this.claim } };
       if (await this.runClaimed(attempt)) return;
     } catch (error) {
       // A second delivery of the job, or an attempt that the scheduler has ended.
@@ -92,22 +99,31 @@ export class RunningAttempt {
   private async runClaimed(attempt: Attempt): Promise<boolean> {
     let folder: string;
     try {
-      folder = await mkdtemp(join(tmpdir(), "slotpool-attempt-"));
+      folder = await waitOut(() => this.workspace.newFolder(), this.work.signal);
     } catch (error) {
+      if (this.isLeaving) return false;
       await this.post(attempt, failedResult("setup", error), null);
       return true;
     }
     try {
       const result = await this.rollOut(attempt, folder);
       if (this.isLeaving && result.failure) return false;
-      await this.post(attempt, result, await this.upload(folder));
+      const deliver = async (): Promise<void> =>
+        this.post(attempt, result, await this.upload(folder));
+      // The files may have expired, if the result could not follow them for a long time.
+      await deliver().catch((error) =>
+        hasCause(error, "not_found") ? deliver() : Promise.reject(error),
+      );
       return true;
     } finally {
       await rm(folder, { recursive: true, force: true });
     }
   }
 
-  private async rollOut({ grant, ...rollout }: Attempt, folder: string): Promise<RolloutResult> {
+  private async rollOut(
+    { grant, receipt: _, ...rollout }: Attempt,
+    folder: string,
+  ): Promise<RolloutResult> {
     const { apiKey, blobs } = this.scheduler;
     const slot = remoteSlot(grant, { apiKey, leaseSignal: this.lease.signal });
     try {
@@ -120,7 +136,8 @@ export class RunningAttempt {
   private async upload(folder: string): Promise<Digest | null> {
     this.calls.signal.throwIfAborted();
     try {
-      return await this.scheduler.blobs.put(packFolder(folder), this.calls.signal);
+      const { signal } = this.calls;
+      return await waitOut(() => this.scheduler.blobs.put(packFolder(folder), signal), signal);
     } catch (error) {
       this.calls.signal.throwIfAborted();
       // The reward stands without its files: losing them must not earn a retry.
@@ -135,7 +152,8 @@ export class RunningAttempt {
     files: Digest | null,
   ): Promise<void> {
     const outcome = { ...this.claim, result, files };
-    await this.scheduler.finishAttempt(this.leaseId, outcome, this.calls.signal);
+    const { signal } = this.calls;
+    await waitOut(() => this.scheduler.finishAttempt(this.leaseId, outcome, signal), signal);
     const { reward, failure } = result;
     this.logger.info({ rolloutId, reward, cause: failure?.cause }, "attempt finished");
   }

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fromWireError, messageOf } from "@slotpool/protocol";
 import type { AttemptContext, RunningAttempt } from "./attempt.ts";
 
-const REPORT_TIMEOUT_MS = 3000;
+const REPORT_TIMEOUT_MS = 5000;
 
 /** Tells the scheduler of the runner's capacity, renews its attempts, and stops those that are over. */
 export class Reporter {
@@ -13,7 +13,7 @@ export class Reporter {
   private latest: Promise<void> = Promise.resolve();
 
   constructor(
-    private readonly context: AttemptContext,
+    private readonly context: Omit<AttemptContext, "workspace">,
     private readonly attempts: ReadonlyMap<string, RunningAttempt>,
     private capacity: number,
   ) {}
@@ -59,8 +59,10 @@ export class Reporter {
   private async report(signal?: AbortSignal): Promise<void> {
     const { scheduler, runnerId } = this.context;
     const report = { runnerId, capacity: this.capacity, leaseIds: [...this.attempts.keys()] };
-    const { stop, nextReportMs } = await scheduler.reportRunner(report, signal);
+    const { stop, unknown, nextReportMs } = await scheduler.reportRunner(report, signal);
     this.intervalMs = nextReportMs;
     for (const { leaseId, error } of stop) this.attempts.get(leaseId)?.stop(fromWireError(error));
+    const lost = unknown.flatMap((leaseId) => this.attempts.get(leaseId)?.held ?? []);
+    await scheduler.reclaimLeases(lost, signal);
   }
 }

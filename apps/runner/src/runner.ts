@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { once } from "node:events";
 import { SchedulerClient } from "@slotpool/client";
 import { AttemptJob, MAX_RENEWALS, messageOf, SlotpoolError } from "@slotpool/protocol";
 import type { Daemon, Logger } from "@slotpool/service";
@@ -7,12 +8,14 @@ import { type Job, Worker } from "bullmq";
 import type { Redis } from "ioredis";
 import { type AttemptContext, RunningAttempt } from "./attempt.ts";
 import { Reporter } from "./reporter.ts";
+import { Workspace } from "./workspace.ts";
 
 const DEFAULT_CONCURRENCY = 64;
-/** How long an attempt waits for a scheduler that is away, to read a blob or post its result. */
+/** How long an attempt waits for a scheduler that is away, to claim it or read a blob. */
 const PATIENCE_MS = 900_000;
 const START_PATIENCE_MS = 5000;
 const RECONNECT_DELAY_MS = 500;
+const LEFTOVERS_INTERVAL_MS = 60_000;
 const QUEUE_WARNING_INTERVAL_MS = 30_000;
 
 export interface RunnerOptions {
@@ -25,7 +28,7 @@ export interface RunnerOptions {
   logger: Logger;
 }
 
-export async function startRunner(options: RunnerOptions): Promise<Daemon> {
+export async function startRunner(options: RunnerOptions): Promise<Required<Daemon>> {
   const { schedulerUrl: url, apiKey, logger, concurrency = DEFAULT_CONCURRENCY } = options;
   checkConcurrency(concurrency);
   const runnerId = `runner-${randomUUID().slice(0, 13)}`;
@@ -42,16 +45,24 @@ export async function startRunner(options: RunnerOptions): Promise<Daemon> {
     // one, which would then keep the process alive.
     retryStrategy: () => (isClosing ? null : RECONNECT_DELAY_MS),
   });
+  let workspace: Workspace | undefined;
   try {
+    workspace = await Workspace.open();
     await client(START_PATIENCE_MS).status();
     await checkSameRedis(redis, options);
     await reporter.start();
   } catch (error) {
     redis.disconnect();
+    await workspace?.close();
     throw error;
   }
 
-  const context: AttemptContext = { runnerId, scheduler: client(PATIENCE_MS), logger };
+  const context: AttemptContext = { runnerId, scheduler: client(PATIENCE_MS), workspace, logger };
+  void workspace.removeLeftovers();
+  const tidying = setInterval(
+    () => void workspace.removeLeftovers(),
+    LEFTOVERS_INTERVAL_MS,
+  ).unref();
   const take = async (job: Job): Promise<void> => {
     const { leaseId } = AttemptJob.parse(job.data);
     if (attempts.has(leaseId)) return;
@@ -63,23 +74,36 @@ export async function startRunner(options: RunnerOptions): Promise<Daemon> {
   };
   const worker = startWorker(redis, take, concurrency, logger);
 
+  const withdraw = async (): Promise<void> => {
+    await worker.pause(true);
+    await reporter.withdraw();
+  };
+  const drain = async (signal: AbortSignal): Promise<void> => {
+    const timeUp = signal.aborted ? Promise.resolve() : once(signal, "abort");
+    await Promise.race([withdraw(), timeUp]);
+    while (attempts.size > 0 && !signal.aborted) await Promise.race([allDone(attempts), timeUp]);
+  };
   const close = async (): Promise<void> => {
     isClosing = true;
-    await worker.pause(true);
+    clearInterval(tidying);
     // First, or what is handed back would be granted again for this runner's room.
-    await reporter.withdraw();
+    await withdraw();
     while (attempts.size > 0) {
       for (const attempt of attempts.values()) attempt.leave();
-      await Promise.all([...attempts.values()].map(({ done }) => done));
+      await allDone(attempts);
     }
     reporter.stop();
     // By force, since waiting for BullMQ's own bookkeeping would hang while Redis is away.
     await worker.close(true);
     redis.disconnect();
+    await workspace.close();
   };
   let closed: Promise<void> | undefined;
-  return { close: () => (closed ??= close()) };
+  return { drain, close: () => (closed ??= close()) };
 }
+
+const allDone = (attempts: ReadonlyMap<string, RunningAttempt>): Promise<unknown> =>
+  Promise.all([...attempts.values()].map(({ done }) => done));
 
 function startWorker(
   redis: Redis,
@@ -87,10 +111,6 @@ function startWorker(
   concurrency: number,
   logger: Logger,
 ): Worker {
-  // BullMQ stops listening to its copy of the connection when it closes, and an error that was
-  // already on its way would then end the process.
-  const duplicate = redis.duplicate.bind(redis);
-  redis.duplicate = ((options) => duplicate(options).on("error", () => {})) as Redis["duplicate"];
   const worker = new Worker(ATTEMPT_QUEUE.name, take, {
     prefix: ATTEMPT_QUEUE.prefix,
     connection: redis,

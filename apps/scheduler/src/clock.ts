@@ -1,7 +1,5 @@
-import { SlotpoolError } from "@slotpool/protocol";
 import type { Database } from "./redis/database.ts";
-
-const FORMAT_VERSION = "1";
+import type { ReplyOf } from "./redis/scripts.ts";
 
 export const TICK_MS = 500;
 
@@ -16,13 +14,6 @@ const TICK_RULES = {
 };
 
 /** Advances the pool clock, and ends whatever is overdue. */
-export async function tick(database: Database): Promise<void> {
-  const { version } = await database.run("tick", TICK_RULES);
-  if (version !== FORMAT_VERSION) {
-    throw new SlotpoolError(
-      "invalid_config",
-      `Redis at ${database.address} holds a pool in format ${version}, and this slotpool reads ` +
-        `format ${FORMAT_VERSION}. Upgrade slotpool, or give it another Redis database.`,
-    );
-  }
+export function tick(database: Database): Promise<ReplyOf<"tick">> {
+  return database.run("tick", TICK_RULES);
 }

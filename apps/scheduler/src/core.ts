@@ -2,6 +2,8 @@ import type { Store } from "@slotpool/store";
 import type { Dispatcher } from "./dispatcher.ts";
 import type { Database } from "./redis/database.ts";
 import type { Events } from "./redis/events.ts";
+import type { Catalog } from "./runs/catalog.ts";
+import type { Loader } from "./runs/loader.ts";
 import type { Manifests } from "./runs/manifests.ts";
 import type { Results } from "./runs/results.ts";
 import type { Settings } from "./settings.ts";
@@ -14,9 +16,15 @@ export interface Core extends Settings {
   store: Store;
   manifests: Manifests;
   results: Results;
+  catalog: Catalog;
+  loader: Loader;
+  /** Aborts when the scheduler begins to drain. */
+  draining: AbortSignal;
 }
 
 export interface Poll {
   waitMs: number;
   signal: AbortSignal;
+  /** Ends the wait early, with an answer. */
+  hurry?: AbortSignal;
 }

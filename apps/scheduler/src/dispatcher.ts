@@ -33,7 +33,6 @@ export class Dispatcher {
 
   constructor(private readonly options: DispatcherOptions) {
     this.reader = new PoolReader(options.database);
-    options.database.redis.on("ready", () => this.reader.forget());
     this.chore = new Chore("serving the line", () => this.round(), options.logger);
   }
 
@@ -54,12 +53,12 @@ export class Dispatcher {
     // Sent together on one connection, so Redis runs them in the plan's order.
     const committed = await Promise.all([
       ...grants.map((grant) => this.commit(grant)),
-      ...refusals.map(({ lane, message }) =>
+      ...refusals.map(({ lane, message, isOfNodes }) =>
         database.run("refuseEntries", {
           demand: lane.id,
           ids: lane.entries.map(({ id }) => id),
           message,
-          nodeCount: pool.nodes.length,
+          nodeCount: isOfNodes ? pool.nodes.length : undefined,
         }),
       ),
     ]);

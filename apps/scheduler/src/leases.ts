@@ -27,7 +27,7 @@ export async function askLease(
     maxLifeMs = MAX_LEASE_LIFE_MS,
     ...request
   }: z.output<typeof LeaseRequest> & LeaseLife,
-  { waitMs, signal }: Poll,
+  { waitMs, signal, hurry }: Poll,
 ): Promise<LeaseReply> {
   const demand: Demand = { kind: "lease", ...request };
   const terms = {
@@ -47,7 +47,7 @@ export async function askLease(
   }
   if (lease.state === "waiting" && waitMs > 0) {
     // Asking is what keeps a waiter alive, so the wait ends well within its time.
-    await changes.next(Math.min(waitMs, leaseTtlMs / 2), signal);
+    await changes.next(Math.min(waitMs, leaseTtlMs / 2), signal, hurry);
     lease = await database.run("askLease", terms);
   }
 

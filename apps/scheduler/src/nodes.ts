@@ -8,10 +8,14 @@ import type { Core } from "./core.ts";
 import { limitOf } from "./plan/placement.ts";
 import { PoolReader } from "./pool-reader.ts";
 import type { Database } from "./redis/database.ts";
+import { keyOf } from "./runs/keys.ts";
 
 const REPORT_INTERVAL_MS = 2000;
 
-export async function reportNode(database: Database, report: NodeReport): Promise<NodeReportReply> {
+export async function reportNode(
+  { database, leaseTtlMs }: Core,
+  report: NodeReport,
+): Promise<NodeReportReply> {
   const { endedLeaseIds } = await database.run("reportNode", {
     ...limitOf(report.capacity),
     nodeId: report.nodeId,
@@ -19,12 +23,11 @@ export async function reportNode(database: Database, report: NodeReport): Promis
     capacity: JSON.stringify(report.capacity),
     starting: report.startsInFlight,
     problem: report.problem ?? undefined,
-    holdings: report.holdings.map(({ leaseId, slot, fence }) => ({ leaseId, slot, fence })),
+    leaseTtlMs,
+    holdings: report.holdings.map((grant) => ({ ...grant, nodeId: report.nodeId })),
   });
   return { endedLeaseIds: [...new Set(endedLeaseIds)], nextReportMs: REPORT_INTERVAL_MS };
 }
-
-const drainedKey = (nodeId: string): string => `drained/${nodeId}.json`;
 
 /** The store has it first, so that a loss of Redis does not put the node back in service. */
 export async function setDrained(
@@ -32,17 +35,17 @@ export async function setDrained(
   nodeId: string,
   isDrained: boolean,
 ): Promise<void> {
+  const key = keyOf("drained", nodeId);
   const { nodes } = await poolStatus(database);
-  const isKnown =
-    nodes.some((node) => node.nodeId === nodeId) || (await records.read(drainedKey(nodeId)));
+  const isKnown = nodes.some((node) => node.nodeId === nodeId) || (await records.read(key));
   if (!isKnown) {
     throw new SlotpoolError(
       "not_found",
       `There is no node ${nodeId}. \`slotpool nodes\` lists them.`,
     );
   }
-  if (isDrained) await records.create(drainedKey(nodeId), JSON.stringify({ version: 1 }));
-  else await records.remove(drainedKey(nodeId));
+  if (isDrained) await records.create(key, JSON.stringify({ version: 1 }));
+  else await records.remove(key);
   await database.run("drainNode", { nodeId, isDrained });
 }
 

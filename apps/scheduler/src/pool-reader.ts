@@ -29,11 +29,6 @@ export class PoolReader {
 
   constructor(private readonly database: Database) {}
 
-  /** For after a reconnection, when Redis may have gone back in time. */
-  forget(): void {
-    this.epoch = undefined;
-  }
-
   /** `depth` is how many units of each lane to read. */
   async read(depth: number): Promise<Snapshot> {
     const { epoch, revision } = this;

@@ -1,8 +1,9 @@
 import { Id, SlotpoolError } from "@slotpool/protocol";
+import type { Logger } from "@slotpool/service";
 import type { Quotas } from "./plan/quotas.ts";
 
 /** Give every scheduler of a pool the same. */
-export interface PoolOptions {
+interface PoolOptions {
   /** How long a lease lives without renewal. */
   leaseTtlMs?: number;
   /** The most slots that each tenant may hold at once; `*` stands for every other tenant. */
@@ -11,6 +12,17 @@ export interface PoolOptions {
   retentionMs?: number;
   /** The most leases and rollouts that may wait. */
   maxWaiting?: number;
+}
+
+export interface CoreOptions extends PoolOptions {
+  /** As `connectRedis` takes it. */
+  redisUrl: string;
+  /** Holds the store, unless `storeUrl` names another. */
+  dataDir: string;
+  /** A folder, or `s3://bucket/prefix`. Every scheduler of a pool needs the same store. */
+  storeUrl?: string;
+  apiKey: string;
+  logger: Logger;
 }
 
 export type Settings = Required<Omit<PoolOptions, "quotas">> & { quotas: Quotas };

@@ -4,7 +4,7 @@ import { WireError } from "./errors.ts";
 import { NodeCapacity } from "./node-report.ts";
 import { Priority, SlotGrant, Waiting } from "./pool.ts";
 import { RolloutConfig, RolloutSecrets } from "./rollout-config.ts";
-import { RolloutResult } from "./rollout-result.ts";
+import { Failure, RolloutResult } from "./rollout-result.ts";
 import { RunStatus } from "./run.ts";
 import { Id } from "./sandbox.ts";
 import { Task } from "./task.ts";
@@ -72,6 +72,8 @@ export const Renewal = z.object({ leaseIds: z.array(Id).max(MAX_RENEWALS) });
 export const RenewalReply = z.object({
   /** The leases whose work must stop: `lease_ended`, or `cancelled` for an attempt. */
   stop: z.array(z.object({ leaseId: Id, error: WireError })),
+  /** Those that Redis has lost, wholly or in part. Their work goes on: reclaim them. */
+  unknown: z.array(Id),
 });
 export type RenewalReply = z.infer<typeof RenewalReply>;
 
@@ -98,9 +100,35 @@ export const Claim = z.object({
 });
 export type Claim = z.infer<typeof Claim>;
 
+/** What an attempt is for. Its runner keeps this, in case Redis forgets. */
+export const AttemptReceipt = z.object({
+  runId: Id,
+  rollout: z.int().min(0),
+  earlierFailures: z.array(Failure).max(20),
+});
+
+/** A lease as its holder knows it. */
+export const HeldLease = z.object({
+  grants: z
+    .array(SlotGrant)
+    .min(1)
+    .max(1024)
+    .refine((grants) => grants.every(({ leaseId }) => leaseId === grants[0]?.leaseId), {
+      error: "must all be of one lease",
+    }),
+  attempt: AttemptReceipt.extend(Claim.shape).optional(),
+});
+export type HeldLease = z.infer<typeof HeldLease>;
+
+export const MAX_RECLAIMS = 32;
+
+/** The body of `POST /v1/leases/reclaim`. The next renewal says how each lease stands. */
+export const Reclaim = z.object({ leases: z.array(HeldLease).max(MAX_RECLAIMS) });
+
 /** The reply to a claim. No other reply holds a run's secrets. */
 export const Attempt = z.object({
   rolloutId: z.string(),
+  receipt: AttemptReceipt,
   grant: SlotGrant,
   task: Task,
   config: RolloutConfig,

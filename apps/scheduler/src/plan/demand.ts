@@ -10,6 +10,8 @@ const Demand = z.object({
   slots: z.int(),
   resources: Resources,
   requires: Requirements.optional(),
+  /** The node that failed the last attempt. Lua adds it to the demand of a retry. */
+  avoid: Id.optional(),
 });
 export type Demand = z.infer<typeof Demand>;
 

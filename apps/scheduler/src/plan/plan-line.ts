@@ -19,6 +19,8 @@ export interface Entry {
   arrivedUs: number;
   next: number;
   stop: number;
+  /** Whether it still keeps away from its demand's `avoid`. */
+  isAvoiding?: boolean;
 }
 
 /** The oldest entries that have one demand. */
@@ -36,6 +38,10 @@ export interface Line {
   quotas: Quotas;
   hasRunners: boolean;
   runnerRoom: number;
+  /** Redis was lost a moment ago, and not every holder has yet said what it holds. */
+  isSettling?: boolean;
+  /** Redis was lost lately, and nodes that it has forgotten may yet report. */
+  awaitsNodes?: boolean;
 }
 
 export interface Grant {
@@ -48,7 +54,7 @@ export interface Grant {
 
 export interface Plan {
   grants: Grant[];
-  refusals: { lane: Lane; message: string }[];
+  refusals: { lane: Lane; message: string; isOfNodes: boolean }[];
   /** By lane id, for each lane whose front cannot run. */
   reasons: Map<string, string>;
 }
@@ -68,6 +74,8 @@ interface Front<E extends Entry = Entry> {
  */
 export function planLine(line: Line, maxGrants: number): Plan {
   const plan: Plan = { grants: [], refusals: [], reasons: new Map() };
+  if (line.isSettling)
+    return { ...plan, reasons: new Map(line.lanes.map(({ id }) => [id, SETTLING])) };
   const held = new Map(line.tenantSlots);
   const fronts = new Set(line.lanes.flatMap((lane) => frontAt(lane, 0) ?? []));
   let { nodes, runnerRoom } = line;
@@ -83,7 +91,8 @@ export function planLine(line: Line, maxGrants: number): Plan {
     const { demand } = lane;
     const overQuota = atQuota(line.quotas, demand, held.get(demand.tenant) ?? 0);
     const lacksRunner = demand.kind === "rollout" && runnerRoom < 1;
-    const placement = place(nodes, demand);
+    const usable = usableBy(front, nodes);
+    const placement = place(usable, demand);
 
     if (placement && !lacksRunner && !overQuota) {
       plan.grants.push({ lane, entryId: entry.id, rollout, placement });
@@ -96,25 +105,48 @@ export function planLine(line: Line, maxGrants: number): Plan {
       continue;
     }
 
-    const message =
-      beyondQuota(line.quotas, demand) ?? (placement ? undefined : neverFits(nodes, demand));
-    if (message) {
-      plan.refusals.push({ lane, message });
+    const refusal = refusalOf(line, lane);
+    if (refusal) {
+      plan.refusals.push(refusal);
     } else if (overQuota) {
       plan.reasons.set(lane.id, overQuota);
     } else if (lacksRunner && (placement || !line.hasRunners)) {
       plan.reasons.set(lane.id, line.hasRunners ? RUNNERS_BUSY : NO_RUNNER);
     } else if (beforeReserving) {
-      const isKeptOut = place(beforeReserving, demand) !== undefined;
-      plan.reasons.set(lane.id, isKeptOut ? ROOM_KEPT : whyWait(beforeReserving, demand));
+      const isKeptOut = place(usableBy(front, beforeReserving), demand) !== undefined;
+      plan.reasons.set(lane.id, isKeptOut ? ROOM_KEPT : reasonOf(front, beforeReserving));
     } else {
-      plan.reasons.set(lane.id, whyWait(nodes, demand));
+      plan.reasons.set(lane.id, reasonOf(front, nodes));
       const isOverdue = line.nowUs - entry.arrivedUs >= OVERTAKING_MS * 1000;
-      const kept = isOverdue && !lacksRunner ? reserve(nodes, demand) : undefined;
+      const kept = isOverdue && !lacksRunner ? reserve(usable, demand) : undefined;
       if (kept) [beforeReserving, nodes] = [nodes, occupy(nodes, kept, demand.resources)];
     }
   }
   return plan;
+}
+
+function refusalOf(line: Line, lane: Lane): Plan["refusals"][number] | undefined {
+  const byQuota = beyondQuota(line.quotas, lane.demand);
+  if (byQuota) return { lane, message: byQuota, isOfNodes: false };
+  const byNodes = line.awaitsNodes ? undefined : neverFits(line.nodes, lane.demand);
+  return byNodes ? { lane, message: byNodes, isOfNodes: true } : undefined;
+}
+
+/** A retry keeps off the node that failed it, as long as another that is well could hold it. */
+function usableBy(
+  { lane: { demand }, entry }: Front,
+  nodes: readonly NodeView[],
+): readonly NodeView[] {
+  if (!entry.isAvoiding) return nodes;
+  const others = nodes.filter(({ nodeId }) => nodeId !== demand.avoid);
+  return reserve(others, demand) ? others : nodes;
+}
+
+function reasonOf(front: Front, nodes: readonly NodeView[]): string {
+  const { demand } = front.lane;
+  const usable = usableBy(front, nodes);
+  const note = usable.length < nodes.length ? ` Its last attempt failed on ${demand.avoid}.` : "";
+  return whyWait(usable, demand) + note;
 }
 
 /** The entries in the order in which they would be served if no slot were given back. */
@@ -138,6 +170,7 @@ export function* inOrder<E extends Entry>({
   }
 }
 
+const SETTLING = "Redis lost its data. Waiting for nodes and holders to say what they hold.";
 const NO_RUNNER = "No runner is reporting to the scheduler. Start one with `slotpool runner`.";
 const RUNNERS_BUSY = "Every runner is busy. Add runners, or raise their concurrency.";
 const ROOM_KEPT = "The free room is kept for a larger request that is ahead in the line.";

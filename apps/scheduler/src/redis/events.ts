@@ -6,8 +6,8 @@ const CHANNEL = `${POOL_KEY}:events`;
 export type PoolEvent = "room" | `lease ${string}` | `run ${string}`;
 
 export interface Watch extends Disposable {
-  /** Returns once the event has come since the last call, or after `waitMs`. */
-  next(waitMs: number, signal: AbortSignal): Promise<void>;
+  /** Returns once the event has come since the last call, after `waitMs`, or on `hurry`. */
+  next(waitMs: number, signal: AbortSignal, hurry?: AbortSignal): Promise<void>;
 }
 
 /** What the Lua scripts announce to every scheduler. An event only saves time: none is relied on. */
@@ -44,16 +44,22 @@ export class Events {
       hasCome = true;
       wake?.();
     });
-    const next = async (waitMs: number, signal: AbortSignal): Promise<void> => {
-      if (!hasCome && !signal.aborted) {
+    const next = async (
+      waitMs: number,
+      signal: AbortSignal,
+      hurry?: AbortSignal,
+    ): Promise<void> => {
+      if (!hasCome && !signal.aborted && !hurry?.aborted) {
         await new Promise<void>((resolve) => {
           const done = (): void => {
             clearTimeout(timer);
             signal.removeEventListener("abort", done);
+            hurry?.removeEventListener("abort", done);
             resolve();
           };
           const timer = setTimeout(done, waitMs);
           signal.addEventListener("abort", done);
+          hurry?.addEventListener("abort", done);
           wake = done;
         });
       }

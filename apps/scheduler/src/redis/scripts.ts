@@ -1,26 +1,34 @@
-import { Failure, RenewalReply, RunStatus, WireError } from "@slotpool/protocol";
+import {
+  Failure,
+  type HeldLease,
+  RenewalReply,
+  RunStatus,
+  type SlotGrant,
+  WireError,
+} from "@slotpool/protocol";
 import { z } from "zod";
 import { Seat, Terms } from "../plan/demand.ts";
 import type { Amounts, Placement } from "../plan/placement.ts";
+import addEndedRuns from "./lua/add-ended-runs.lua?raw";
+import admitRun from "./lua/admit-run.lua?raw";
 import askLease from "./lua/ask-lease.lua?raw";
+import beginEpoch from "./lua/begin-epoch.lua?raw";
 import cancelRun from "./lua/cancel-run.lua?raw";
 import claimAttempt from "./lua/claim-attempt.lua?raw";
 import createRun from "./lua/create-run.lua?raw";
 import drainNode from "./lua/drain-node.lua?raw";
 import drainOutbox from "./lua/drain-outbox.lua?raw";
+import dropRuns from "./lua/drop-runs.lua?raw";
+import findIdleRuns from "./lua/find-idle-runs.lua?raw";
 import followRun from "./lua/follow-run.lua?raw";
 import grantAttempt from "./lua/grant-attempt.lua?raw";
 import grantLease from "./lua/grant-lease.lua?raw";
-import base from "./lua/lib/base.lua?raw";
-import keys from "./lua/lib/keys.lua?raw";
-import leases from "./lua/lib/leases.lua?raw";
-import line from "./lua/lib/line.lua?raw";
-import runs from "./lua/lib/runs.lua?raw";
-import slots from "./lua/lib/slots.lua?raw";
 import listRuns from "./lua/list-runs.lua?raw";
+import openEpoch from "./lua/open-epoch.lua?raw";
 import readFailedTicket from "./lua/read-failed-ticket.lua?raw";
 import readLine from "./lua/read-line.lua?raw";
 import readPool from "./lua/read-pool.lua?raw";
+import reclaimLeases from "./lua/reclaim-leases.lua?raw";
 import recordResults from "./lua/record-results.lua?raw";
 import refuseEntries from "./lua/refuse-entries.lua?raw";
 import releaseLease from "./lua/release-lease.lua?raw";
@@ -28,29 +36,11 @@ import renewLeases from "./lua/renew-leases.lua?raw";
 import reportNode from "./lua/report-node.lua?raw";
 import reportRunner from "./lua/report-runner.lua?raw";
 import returnAttempt from "./lua/return-attempt.lua?raw";
+import takeTurn from "./lua/take-turn.lua?raw";
 import tick from "./lua/tick.lua?raw";
+import { list, type Script, script } from "./script.ts";
 
-/** A Lua file behind the shared library, with the types of its arguments and reply. */
-export interface Script<Args, Reply> {
-  source: string;
-  reply: z.ZodType<Reply>;
-  /** Never set: it only carries the type. */
-  args?: Args;
-}
-
-const LIBRARY = [keys, base, line, slots, leases, runs].join("\n");
-
-export function script<Args>(
-  body: string,
-): <Reply>(reply: z.ZodType<Reply>) => Script<Args, Reply> {
-  const source = `${LIBRARY}\nlocal function main()\n${body}\nend\nreturn cjson.encode(main())`;
-  return (reply) => ({ source, reply });
-}
-
-/** Lua has one kind of table, and writes an empty one as `{}`. */
-export function list<T>(item: z.ZodType<T>): z.ZodType<T[]> {
-  return z.preprocess((value) => (Array.isArray(value) ? value : []), z.array(item));
-}
+export { list, type Script, script };
 
 /** Redis keeps numbers as text, and a count of zero not at all. */
 const stored = z.coerce.number().default(0);
@@ -70,13 +60,32 @@ const NodeRecord = z.object({
 export type NodeRecord = z.infer<typeof NodeRecord>;
 
 const RunRecord = RunStatus.omit({ waiting: true, waitReason: true }).extend({
+  endedAtMs: z.number().optional(),
   abandonAfterMs: z.number().optional(),
   waitingDemand: z.string().optional(),
 });
 export type RunRecord = z.infer<typeof RunRecord>;
 
-const Stop = z.object({ stop: list(RenewalReply.shape.stop.element) });
-const Entry = z.object({ id: z.string(), arrivedUs: stored, next: stored, stop: stored });
+/** All that Redis needs of a run that has ended. */
+export const RunSummary = RunStatus.pick({
+  id: true,
+  name: true,
+  tenant: true,
+  priority: true,
+  state: true,
+  createdAtMs: true,
+  total: true,
+}).extend({ endedAtMs: z.number() });
+export type RunSummary = z.infer<typeof RunSummary>;
+
+const Stop = z.object({ stop: list(RenewalReply.shape.stop.element), unknown: list(z.string()) });
+const Entry = z.object({
+  id: z.string(),
+  arrivedUs: stored,
+  next: stored,
+  stop: stored,
+  isAvoiding: z.boolean().optional(),
+});
 
 interface LeaseTerms {
   leaseId: string;
@@ -87,9 +96,21 @@ interface LeaseTerms {
 
 /** Each file's header gives its contract. All are safe to repeat. */
 export const SCRIPTS = {
+  beginEpoch: script<{ isLoss: boolean }>(
+    beginEpoch,
+    "any",
+  )(z.object({ epoch: z.string(), isOpen: z.boolean(), liveRunIds: list(z.string()) })),
+
+  openEpoch: script<{ epoch: string; hasLiveRuns: boolean; drainedNodeIds?: string[] }>(
+    openEpoch,
+    "begun",
+  )(z.boolean()),
+
+  takeTurn: script<{ name: string; everyMs: number }>(takeTurn)(z.boolean()),
+
   tick: script<{ maxStepMs: number; nodeLostMs: number; nodeForgottenMs: number; limit: number }>(
     tick,
-  )(z.object({ version: z.string() })),
+  )(z.object({ abandoned: list(z.object({ runId: z.string(), message: z.string() })) })),
 
   reportNode: script<
     Amounts & {
@@ -98,7 +119,8 @@ export const SCRIPTS = {
       capacity: string;
       starting: number;
       problem: string | undefined;
-      holdings: { leaseId: string; slot: number; fence: number }[];
+      leaseTtlMs: number;
+      holdings: SlotGrant[];
     }
   >(reportNode)(z.object({ endedLeaseIds: list(z.string()) })),
 
@@ -121,6 +143,8 @@ export const SCRIPTS = {
       runners: list(z.object({ runnerId: z.string(), capacity: z.int(), busy: z.int() })),
       runnerRoom: z.int(),
       waiting: z.int(),
+      isSettling: z.boolean(),
+      awaitsNodes: z.boolean(),
       hasOutbox: z.boolean(),
       hasFailedTickets: z.boolean(),
     }),
@@ -158,13 +182,19 @@ export const SCRIPTS = {
     LeaseTerms & { ticketId: string; rollout: number; placement: Placement; quota?: number }
   >(grantAttempt)(z.boolean()),
 
-  refuseEntries: script<{ demand: string; ids: string[]; message: string; nodeCount: number }>(
+  refuseEntries: script<{ demand: string; ids: string[]; message: string; nodeCount?: number }>(
     refuseEntries,
   )(z.boolean()),
 
   renewLeases: script<{ leaseIds: string[] }>(renewLeases)(Stop),
 
+  reclaimLeases: script<{ leases: HeldLease[]; leaseTtlMs: number }>(reclaimLeases)(z.boolean()),
+
   releaseLease: script<{ leaseId: string }>(releaseLease)(z.boolean()),
+
+  admitRun: script<{ runId: string; total: number; demands: string[]; maxWaiting: number }>(
+    admitRun,
+  )(z.boolean()),
 
   createRun: script<{
     runId: string;
@@ -175,10 +205,12 @@ export const SCRIPTS = {
     total: number;
     maxAttempts: number;
     abandonAfterMs: number | undefined;
-    maxWaiting: number;
     secrets: string;
     batches: { demand: string; from: number; stop: number }[];
-  }>(createRun)(z.object({ run: RunRecord.optional(), isNew: z.boolean() })),
+  }>(
+    createRun,
+    "begun",
+  )(z.object({ run: RunRecord, isNew: z.boolean() })),
 
   followRun: script<{ runId: string; cursor: number; epoch?: string; limit: number }>(followRun)(
     z.object({
@@ -190,10 +222,22 @@ export const SCRIPTS = {
   ),
 
   listRuns: script<{ offset: number; limit: number }>(listRuns)(
-    z.object({ runs: list(RunRecord), total: z.int() }),
+    z.object({ runs: list(RunRecord), total: z.int(), epoch: z.string(), hasHistory: z.boolean() }),
   ),
 
-  cancelRun: script<{ runId: string }>(cancelRun)(z.object({ run: RunRecord.optional() })),
+  addEndedRuns: script<{ runs: RunSummary[]; completesEpoch?: string }>(
+    addEndedRuns,
+    "begun",
+  )(z.boolean()),
+
+  dropRuns: script<{ runIds: string[]; endedBeforeMs?: number }>(dropRuns, "begun")(z.boolean()),
+
+  findIdleRuns: script<{ runIds: string[] }>(findIdleRuns)(z.object({ runIds: list(z.string()) })),
+
+  cancelRun: script<{ runId: string; message?: string }>(
+    cancelRun,
+    "begun",
+  )(z.object({ run: RunRecord.optional() })),
 
   drainOutbox: script<{ posted: string[]; limit: number }>(drainOutbox)(
     z.object({ leaseIds: list(z.string()) }),
@@ -206,6 +250,7 @@ export const SCRIPTS = {
       z.object({
         state: z.literal("held"),
         runId: z.string(),
+        createdAtMs: z.number(),
         rollout: z.int(),
         demand: z.string(),
         seats: z.tuple([Seat]),
@@ -214,6 +259,7 @@ export const SCRIPTS = {
         secrets: z.string(),
       }),
       z.object({ state: z.literal("ended"), error: WireError, isSettled: z.boolean() }),
+      z.object({ state: z.literal("forgotten") }),
       z.object({ state: z.literal("conflict") }),
     ]),
   ),
@@ -227,6 +273,7 @@ export const SCRIPTS = {
       ticket: z
         .object({
           runId: z.string(),
+          createdAtMs: z.number(),
           from: z.int(),
           stop: z.int(),
           failure: Failure,
@@ -238,11 +285,12 @@ export const SCRIPTS = {
 
   recordResults: script<{
     runId: string;
-    from: number;
-    to: number;
-    stop: number;
+    rollouts: number[];
     leaseId?: string;
-  }>(recordResults)(z.object({ added: z.int() })),
+  }>(
+    recordResults,
+    "begun",
+  )(z.object({ added: z.int(), run: RunRecord.optional() })),
 };
 
 export type ScriptName = keyof typeof SCRIPTS;

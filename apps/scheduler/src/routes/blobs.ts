@@ -11,14 +11,17 @@ const params = z.object({ digest: Digest });
 export function blobRoutes(app: Server, blobs: Blobs): void {
   app.head(
     "/v1/blobs/:digest",
-    { schema: { summary: "Whether a blob is stored", params } },
-    async ({ params }, reply) => reply.status((await blobs.has(params.digest)) ? 200 : 404).send(),
+    { schema: { summary: "Whether a blob is stored; renews its retention", params } },
+    async ({ params }, reply) =>
+      reply.status((await blobs.touch(params.digest)) ? 200 : 404).send(),
   );
 
   app.get(
     "/v1/blobs/:digest",
     { exposeHeadRoute: false, schema: { summary: "Download a blob", params } },
     async ({ params }, reply) => {
+      // A full or read-only store can still be read.
+      await blobs.touch(params.digest).catch(() => {});
       const bytes = await blobs.open(params.digest);
       return reply.type("application/octet-stream").send(bytes);
     },

@@ -6,6 +6,7 @@ import {
   NodeReport,
   NodeReportReply,
   PoolStatus,
+  Reclaim,
   Renewal,
   RenewalReply,
 } from "@slotpool/protocol";
@@ -36,7 +37,7 @@ export function poolRoutes(app: Server, core: Core): void {
         response: { 200: NodeReportReply },
       },
     },
-    ({ body }) => reportNode(database, body),
+    ({ body }) => reportNode(core, body),
   );
 
   for (const [action, isDrained, summary] of [
@@ -71,13 +72,29 @@ export function poolRoutes(app: Server, core: Core): void {
       },
     },
     ({ params, query, body }, reply) =>
-      askLease(core, params.leaseId, body, { ...query, signal: callerSignal(reply) }),
+      askLease(core, params.leaseId, body, {
+        ...query,
+        signal: callerSignal(reply),
+        hurry: core.draining,
+      }),
   );
 
   app.post(
     "/v1/leases/renew",
     { schema: { summary: "Renew leases", body: Renewal, response: { 200: RenewalReply } } },
     ({ body }) => database.run("renewLeases", body),
+  );
+
+  app.post(
+    "/v1/leases/reclaim",
+    {
+      bodyLimit: 32 * MIB,
+      schema: { summary: "Tell of leases that Redis has lost", body: Reclaim },
+    },
+    async ({ body }, reply) => {
+      await database.run("reclaimLeases", { ...body, leaseTtlMs: core.leaseTtlMs });
+      return reply.status(204).send();
+    },
   );
 
   app.delete(

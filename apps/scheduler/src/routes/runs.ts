@@ -67,7 +67,11 @@ export function runRoutes(app: Server, core: Core): void {
       },
     },
     ({ params, query: { waitMs, ...position } }, reply) =>
-      resultsPage(core, params.runId, position, { waitMs, signal: callerSignal(reply) }),
+      resultsPage(core, params.runId, position, {
+        waitMs,
+        signal: callerSignal(reply),
+        hurry: core.draining,
+      }),
   );
 
   app.post(

@@ -18,11 +18,15 @@ type Standing = ReplyOf<"claimAttempt">;
 
 export async function claimAttempt(core: Core, leaseId: string, claim: Claim): Promise<Attempt> {
   const standing = await core.database.run("claimAttempt", { leaseId, ...claim, mayBeFirst: true });
-  const { runId, rollout, demand, seats, terms, secrets } = held(leaseId, standing);
-  const { request, layout } = await core.manifests.get(runId);
+  const { runId, createdAtMs, rollout, failures, demand, seats, terms, secrets } = held(
+    leaseId,
+    standing,
+  );
+  const { request, layout } = await core.manifests.get({ runId, createdAtMs });
   const { group, index, task } = layout.locate(rollout);
   return {
     rolloutId: `${runId}-${group}-${index}`,
+    receipt: { runId, rollout, earlierFailures: failures },
     grant: grantOf(leaseId, decodeDemand(demand), seats[0], terms),
     task,
     config: request.config,
@@ -44,26 +48,34 @@ export async function finishAttempt(
     mayBeFirst: false,
   });
   if (standing.state === "ended" && standing.isSettled) return;
-  const { runId, rollout, failures } = held(leaseId, standing);
-  const { config } = (await core.manifests.get(runId)).request;
+  const { runId, createdAtMs, rollout, failures } = held(leaseId, standing);
+  const { config } = (await core.manifests.get({ runId, createdAtMs })).request;
 
   if (result.failure && shouldRetry(result, failures.length + 1, config.maxAttempts)) {
     const message = result.failure.message.slice(0, MAX_MESSAGE_CHARACTERS);
     const failure = { ...result.failure, message };
-    await core.database.run("returnAttempt", { leaseId, claimId: claim.claimId, failure });
-    return;
+    const { claimId } = claim;
+    if (await core.database.run("returnAttempt", { leaseId, claimId, failure })) return;
+    // Its lease has ended, or Redis was lost, since the check above. Asking again says which.
+    return finishAttempt(core, leaseId, outcome);
   }
-  if (files !== null && !(await core.store.blobs.has(files))) {
-    throw new SlotpoolError("invalid_request", `Upload the blob ${files} before its result.`);
+  if (files !== null && !(await core.store.blobs.touch(files))) {
+    throw new SlotpoolError("not_found", `Upload the blob ${files} before its result.`);
   }
   await core.results.record(
-    { runId, rollout, leaseId },
+    { runId, createdAtMs, rollout, leaseId },
     { result, earlierFailures: failures, files },
   );
 }
 
 function held(leaseId: string, standing: Standing): Extract<Standing, { state: "held" }> {
   if (standing.state === "held") return standing;
+  if (standing.state === "forgotten") {
+    throw new SlotpoolError(
+      "scheduler_unreachable",
+      `Redis has lost attempt ${leaseId}. Reclaim it, and post its result again.`,
+    );
+  }
   throw standing.state === "ended"
     ? fromWireError(standing.error)
     : new SlotpoolError("conflict", `Attempt ${leaseId} is not held under this claim.`);

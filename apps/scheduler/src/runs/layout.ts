@@ -21,6 +21,7 @@ export class Layout {
   readonly batches: Batch[] = [];
   readonly total: number;
   private readonly starts: { group: number; task: Task; from: number }[] = [];
+  private readonly ranges = new Map<number, { from: number; rollouts: number }>();
 
   constructor(groups: readonly Group[]) {
     const bySize = new Map<string, (Group & { group: number })[]>();
@@ -36,11 +37,18 @@ export class Layout {
       const from = next;
       for (const { group, task, rollouts } of members) {
         this.starts.push({ group, task, from: next });
+        this.ranges.set(group, { from: next, rollouts });
         next += rollouts;
       }
       if (members[0]) this.batches.push({ task: members[0].task, from, stop: next });
     }
     this.total = next;
+  }
+
+  /** The reverse of `locate`. */
+  numberOf(group: number, index: number): number | undefined {
+    const range = this.ranges.get(group);
+    return range && index < range.rollouts ? range.from + index : undefined;
   }
 
   locate(rollout: number): { group: number; index: number; task: Task } {

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { RUN_FORMAT_VERSION, RunRequest, SlotpoolError } from "@slotpool/protocol";
 import type { Records } from "@slotpool/store";
 import { z } from "zod";
+import { keyOf } from "./keys.ts";
 import { Layout } from "./layout.ts";
 
 /** Of the manifests' JSON. */
@@ -16,9 +17,13 @@ type StoredManifest = z.infer<typeof StoredManifest>;
 
 export type Manifest = StoredManifest & { layout: Layout };
 
-const keyOf = (runId: string): string => `runs/${runId}/manifest.json`;
+/** Once a run has expired, its id may name another. */
+export interface RunRef {
+  runId: string;
+  createdAtMs: number;
+}
 
-/** What each run was asked to do. A manifest never changes, so it is safe to cache. */
+/** What each run was asked to do. A manifest never changes, so it is safe to cache by `RunRef`. */
 export class Manifests {
   /** The least recently used comes first. */
   private readonly cache = new Map<string, { manifest: Manifest; characters: number }>();
@@ -28,15 +33,16 @@ export class Manifests {
   constructor(private readonly records: Records) {}
 
   /** Stores a run's request. Throws `conflict` if the id has another. */
-  async create(runId: string, request: StoredManifest["request"]): Promise<Manifest> {
+  async create(runId: string, request: Manifest["request"]): Promise<Manifest> {
     const manifest: StoredManifest = {
       version: RUN_FORMAT_VERSION,
       createdAtMs: Date.now(),
       request,
     };
     const text = JSON.stringify(manifest);
-    if (await this.records.create(keyOf(runId), text)) return this.remember(runId, text);
-    const stored = await this.get(runId);
+    if (await this.records.create(keyOf("manifests", runId), text))
+      return this.remember(runId, text);
+    const stored = await this.load(runId);
     if (isDeepStrictEqual(stored.request, parse(text).request)) return stored;
     throw new SlotpoolError(
       "conflict",
@@ -44,9 +50,9 @@ export class Manifests {
     );
   }
 
-  async get(runId: string): Promise<Manifest> {
+  async get({ runId, createdAtMs }: RunRef): Promise<Manifest> {
     const cached = this.cache.get(runId);
-    if (cached) {
+    if (cached?.manifest.createdAtMs === createdAtMs) {
       this.cache.delete(runId);
       this.cache.set(runId, cached);
       return cached.manifest;
@@ -57,8 +63,14 @@ export class Manifests {
     return load;
   }
 
+  /** Reads the store, whatever the cache has. */
+  async find(runId: string): Promise<Manifest | undefined> {
+    const text = await this.records.read(keyOf("manifests", runId));
+    return text === undefined ? undefined : this.remember(runId, text);
+  }
+
   private async load(runId: string): Promise<Manifest> {
-    return this.remember(runId, await readRecord(this.records, keyOf(runId)));
+    return this.remember(runId, await readRecord(this.records, keyOf("manifests", runId)));
   }
 
   private remember(runId: string, text: string): Manifest {
@@ -89,6 +101,6 @@ export async function readRecord(records: Records, key: string): Promise<string>
   throw new SlotpoolError(
     "store_failed",
     `Redis knows of ${key}, but the store lacks it. Every scheduler on one Redis needs the same ` +
-      "data folder, also after a restart.",
+      "store, also after a restart.",
   );
 }

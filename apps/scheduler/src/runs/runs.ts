@@ -5,76 +5,74 @@ import {
   type RunManifest,
   type RunRequest,
   type RunStatus,
-  requirementsFor,
   SlotpoolError,
 } from "@slotpool/protocol";
 import type { Blobs } from "@slotpool/store";
+import pLimit from "p-limit";
 import type { z } from "zod";
 import { BOUNDS } from "../bounds.ts";
 import type { Core, Poll } from "../core.ts";
-import { encodeDemand } from "../plan/demand.ts";
-import type { RunRecord } from "../redis/scripts.ts";
+import type { ArgsOf, ReplyOf, RunRecord } from "../redis/scripts.ts";
+import { batchesOf } from "./batches.ts";
 import { type Group, Layout } from "./layout.ts";
+import type { Manifest } from "./manifests.ts";
 
 const MAX_ROLLOUTS = 1_000_000;
 /** Well below the bound on lanes, so that one run cannot shut others out of the line. */
 const MAX_BATCHES = 250;
 const MAX_METADATA_BYTES = 8 * 1024 * 1024;
+const BLOBS_AT_ONCE = 16;
 const RESULTS_PER_PAGE = 100;
 
+/** Once its `live` record is stored the run will run, even if this call then fails. */
 export async function submitRun(
   core: Core,
   runId: string,
   { secrets, ...request }: z.output<typeof RunRequest>,
 ): Promise<RunStatus> {
-  checkSize(new Layout(request.groups), core.maxWaiting);
+  const layout = new Layout(request.groups);
+  checkSize(layout, core.maxWaiting);
   checkMetadata(request.metadata);
-  await checkBlobs(core.store.blobs, request.groups);
-  const { createdAtMs, layout } = await core.manifests.create(runId, request);
-  const { name, tenant, priority, abandonAfterMs } = request;
-  const { run, isNew } = await core.database.run("createRun", {
-    runId,
-    name,
-    tenant,
-    priority,
-    createdAtMs,
-    abandonAfterMs,
-    total: layout.total,
-    maxAttempts: request.config.maxAttempts,
-    maxWaiting: core.maxWaiting,
-    secrets: JSON.stringify(secrets),
-    batches: layout.batches.map(({ task, from, stop }) => ({
-      demand: encodeDemand({
-        kind: "rollout",
-        tenant,
-        priority,
-        slots: 1,
-        resources: task.resources,
-        requires: requirementsFor(task.image, request.requires),
-      }),
-      from,
-      stop,
-    })),
-  });
-  if (!run) {
-    throw new SlotpoolError(
-      "busy",
-      `The line is full: it holds up to ${core.maxWaiting} leases and rollouts (--max-waiting), ` +
-        `${BOUNDS.liveRuns} runs, and ${BOUNDS.lanes} different demands. Submit the run again later.`,
-    );
+  await touchBlobs(core.store.blobs, request.groups);
+  await admit(core, runId, { request, layout });
+  const manifest = await core.manifests.create(runId, request);
+  if (!(await core.catalog.live(runId)) && !(await core.catalog.ended(runId))) {
+    if (manifest.createdAtMs < Date.now() - core.retentionMs) {
+      throw new SlotpoolError(
+        "conflict",
+        `An expired run ${runId} is being removed. Give this run an id of its own.`,
+      );
+    }
+    await core.catalog.accept(runId, secrets);
   }
-  if (isNew) await core.dispatcher.chore.wake();
+  if (!(await read(core, runId)).run) await core.loader.load(runId, manifest);
+  await core.dispatcher.chore.wake();
   return runStatus(core, runId);
 }
 
+async function admit(
+  core: Core,
+  runId: string,
+  run: Pick<Manifest, "request" | "layout">,
+): Promise<void> {
+  const { database, maxWaiting } = core;
+  const demands = batchesOf(run).map(({ demand }) => demand);
+  if (await database.run("admitRun", { runId, total: run.layout.total, demands, maxWaiting }))
+    return;
+  throw new SlotpoolError(
+    "busy",
+    `The line is full: it holds up to ${maxWaiting} leases and rollouts (--max-waiting), ` +
+      `${BOUNDS.liveRuns} runs, and ${BOUNDS.lanes} different demands. Submit the run again later.`,
+  );
+}
+
 export async function runStatus(core: Core, runId: string): Promise<RunStatus> {
-  const { run } = await core.database.run("followRun", { runId, cursor: 0, limit: 0 });
-  return statusOf(core, found(runId, run));
+  return statusOf(core, (await find(core, runId)).run);
 }
 
 export async function runManifest(core: Core, runId: string): Promise<RunManifest> {
-  await runStatus(core, runId);
-  const { metadata, config, groups } = (await core.manifests.get(runId)).request;
+  const { createdAtMs } = await runStatus(core, runId);
+  const { metadata, config, groups } = (await core.manifests.get({ runId, createdAtMs })).request;
   const named = groups.map(({ task, rollouts }) => ({ taskName: task.name, rollouts }));
   return { metadata, config, groups: named };
 }
@@ -83,13 +81,23 @@ export async function listRuns(
   core: Core,
   page: { offset: number; limit: number },
 ): Promise<RunList> {
-  const { runs, total } = await core.database.run("listRuns", page);
-  return { runs: runs.map((run) => statusOf(core, run)), total };
+  const { runs, total, epoch, hasHistory } = await core.database.run("listRuns", page);
+  if (hasHistory) return { runs: runs.map((run) => statusOf(core, run)), total };
+  await core.loader.loadHistory(epoch);
+  return listRuns(core, page);
 }
 
 export async function cancelRun(core: Core, runId: string): Promise<RunStatus> {
-  const { run } = await core.database.run("cancelRun", { runId });
-  return statusOf(core, found(runId, run));
+  const { database, catalog } = core;
+  await find(core, runId);
+  // Redis first, so that the work stops even while the store is full.
+  const { run } = await database.run("cancelRun", { runId });
+  if (run?.endedAtMs === undefined) {
+    await catalog.noteCancelled(runId);
+    // Redis may have been lost, and rebuilt from the store, just before that write.
+    await database.run("cancelRun", { runId });
+  }
+  return run ? statusOf(core, run) : runStatus(core, runId);
 }
 
 /** The results from `cursor` on. With none yet, waits for one, unless none can come. */
@@ -97,45 +105,58 @@ export async function resultsPage(
   core: Core,
   runId: string,
   position: { cursor: number; epoch?: string },
-  { waitMs, signal }: Poll,
+  { waitMs, signal, hurry }: Poll,
 ): Promise<ResultsPage> {
   const untilMs = performance.now() + waitMs;
   using changes = core.events.watch(`run ${runId}`);
   for (;;) {
-    const page = await core.database.run("followRun", {
-      runId,
+    const { run, rollouts, from, epoch } = await find(core, runId, {
       ...position,
       limit: RESULTS_PER_PAGE,
     });
-    const run = found(runId, page.run);
-    const leftMs = untilMs - performance.now();
-    if (page.rollouts.length > 0 || run.recorded === run.total || leftMs <= 0) {
-      const results = await Promise.all(page.rollouts.map((n) => core.results.read(runId, n)));
-      return {
-        results,
-        cursor: page.from + results.length,
-        epoch: page.epoch,
-        status: statusOf(core, run),
-      };
+    const leftMs = hurry?.aborted ? 0 : untilMs - performance.now();
+    if (rollouts.length > 0 || run.recorded === run.total || leftMs <= 0) {
+      const { createdAtMs } = run;
+      const results = await Promise.all(
+        rollouts.map((n) => core.results.read({ runId, createdAtMs }, n)),
+      );
+      return { results, cursor: from + results.length, epoch, status: statusOf(core, run) };
     }
     // Reading again shows that the run is still followed.
-    await changes.next(Math.min(leftMs, (run.abandonAfterMs ?? Infinity) / 4), signal);
+    await changes.next(Math.min(leftMs, (run.abandonAfterMs ?? Infinity) / 4), signal, hurry);
+  }
+}
+
+type Range = Omit<ArgsOf<"followRun">, "runId">;
+type Page = ReplyOf<"followRun">;
+
+function read(
+  { database }: Core,
+  runId: string,
+  range: Range = { cursor: 0, limit: 0 },
+): Promise<Page> {
+  return database.run("followRun", { runId, ...range });
+}
+
+/** Only the store can say that a run does not exist. */
+async function find(core: Core, runId: string, range?: Range): Promise<Page & { run: RunRecord }> {
+  for (;;) {
+    const page = await read(core, runId, range);
+    if (page.run) return { ...page, run: page.run };
+    if (!(await core.loader.load(runId))) {
+      throw new SlotpoolError("not_found", `There is no run ${runId}. GET /v1/runs lists them.`);
+    }
   }
 }
 
 function statusOf({ dispatcher }: Core, record: RunRecord): RunStatus {
-  const { waitingDemand, abandonAfterMs: _, ...run } = record;
+  const { waitingDemand, abandonAfterMs: _abandon, endedAtMs: _ended, ...run } = record;
   const waits = run.state === "running" && waitingDemand !== undefined;
   return {
     ...run,
     waiting: run.total - run.recorded - run.running,
     waitReason: waits ? dispatcher.reasonFor(waitingDemand) : null,
   };
-}
-
-function found(runId: string, run: RunRecord | undefined): RunRecord {
-  if (run) return run;
-  throw new SlotpoolError("not_found", `There is no run ${runId}. GET /v1/runs lists them.`);
 }
 
 function checkSize({ total, batches }: Layout, maxWaiting: number): void {
@@ -157,14 +178,16 @@ function checkMetadata(metadata: unknown = {}): void {
   );
 }
 
-async function checkBlobs(blobs: Blobs, groups: readonly Group[]): Promise<void> {
+/** Touching keeps a blob from expiring between its upload, or the HEAD that spared it, and now. */
+async function touchBlobs(blobs: Blobs, groups: readonly Group[]): Promise<void> {
   const owners = new Map(groups.flatMap(({ task }) => blobsOf(task).map((d) => [d, task.name])));
-  for (const [digest, taskName] of owners) {
-    if (!(await blobs.has(digest))) {
-      throw new SlotpoolError(
-        "invalid_request",
-        `Task ${taskName} needs the blob ${digest}, which the scheduler lacks. Upload it first.`,
-      );
-    }
-  }
+  const digests = [...owners.keys()];
+  const limit = pLimit(BLOBS_AT_ONCE);
+  const found = await Promise.all(digests.map((digest) => limit(() => blobs.touch(digest))));
+  const digest = digests[found.indexOf(false)];
+  if (!digest) return;
+  throw new SlotpoolError(
+    "invalid_request",
+    `Task ${owners.get(digest)} needs the blob ${digest}, which the scheduler lacks. Upload it first.`,
+  );
 }

@@ -1,14 +1,14 @@
-import { createHash } from "node:crypto";
-import { createReadStream, type ReadStream } from "node:fs";
-import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { createHash, randomUUID } from "node:crypto";
+import { type FileHandle, open, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import type { Readable } from "node:stream";
+import { Readable } from "node:stream";
 import { type BlobSink, type BlobSource, type Digest, hasCause } from "@slotpool/protocol";
 import { callStream, callVoid, type Peer } from "../http.ts";
 
 /** The scheduler syncs a blob to its disk before it answers. */
 const UPLOAD_SILENCE_MS = 120_000;
+const CHUNK_BYTES = 256 * 1024;
 
 export class RemoteBlobs implements BlobSource, BlobSink {
   readonly #peer: Peer;
@@ -33,17 +33,16 @@ export class RemoteBlobs implements BlobSource, BlobSink {
         yield next.value;
       }
     }
-    let folder: string | undefined;
+    let file: FileHandle | undefined;
     try {
-      folder = await mkdtemp(join(tmpdir(), "slotpool-blob-"));
-      const file = join(folder, "blob");
+      file = await namelessFile();
       await writeFile(file, hashed(), { signal });
       const digest = hash.digest("hex");
       if (!(await this.has(digest, signal))) await this.upload(digest, file, signal);
       return digest;
     } finally {
       await chunks.return?.();
-      if (folder) await rm(folder, { recursive: true, force: true });
+      await file?.close();
     }
   }
 
@@ -57,25 +56,37 @@ export class RemoteBlobs implements BlobSource, BlobSink {
     }
   }
 
-  private async upload(digest: Digest, file: string, signal?: AbortSignal): Promise<void> {
-    let bytes: ReadStream | undefined;
-    const stream = async (): Promise<Readable> => {
-      bytes?.destroy();
-      bytes = createReadStream(file);
-      return bytes;
-    };
-    try {
-      const path = pathOf(digest);
-      await callVoid(this.#peer, {
-        method: "PUT",
-        path,
-        stream,
-        signal,
-        timeoutMs: UPLOAD_SILENCE_MS,
-      });
-    } finally {
-      bytes?.destroy();
-    }
+  private upload(digest: Digest, file: FileHandle, signal?: AbortSignal): Promise<void> {
+    return callVoid(this.#peer, {
+      method: "PUT",
+      path: pathOf(digest),
+      stream: async () => Readable.from(chunksOf(file), { objectMode: false }),
+      signal,
+      timeoutMs: UPLOAD_SILENCE_MS,
+    });
+  }
+}
+
+/** Its room comes back when it is closed, or when this process is killed. */
+async function namelessFile(): Promise<FileHandle> {
+  const path = join(tmpdir(), `slotpool-blob-${randomUUID()}`);
+  const file = await open(path, "wx+", 0o600);
+  await rm(path, { force: true });
+  return file;
+}
+
+/** Not a read stream, which would close the file with the first try that fails. */
+async function* chunksOf(file: FileHandle): AsyncIterable<Buffer> {
+  for (let position = 0; ; ) {
+    const { buffer, bytesRead } = await file.read(
+      Buffer.allocUnsafe(CHUNK_BYTES),
+      0,
+      CHUNK_BYTES,
+      position,
+    );
+    if (bytesRead === 0) return;
+    position += bytesRead;
+    yield buffer.subarray(0, bytesRead);
   }
 }
 

@@ -97,7 +97,7 @@ export class RemotePool implements Pool {
       release: () => (released ??= release()),
     };
     this.leases.add(lease);
-    this.renewer.add(id, ttlMs, (error) => ended.abort(error));
+    this.renewer.add(id, ttlMs, { grants, onEnd: (error) => ended.abort(error) });
     return lease;
   }
 

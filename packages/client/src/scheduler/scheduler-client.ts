@@ -2,9 +2,11 @@ import {
   Attempt,
   type AttemptOutcome,
   type Claim,
+  type HeldLease,
   LeaseReply,
   type LeaseRequest,
   LineStatus,
+  MAX_RECLAIMS,
   type NodeReport,
   NodeReportReply,
   PoolStatus,
@@ -17,8 +19,8 @@ import {
   RunnerReportReply,
   type RunRequest,
   RunStatus,
-  SlotpoolError,
 } from "@slotpool/protocol";
+import { splitUrls } from "../addresses.ts";
 import { type Call, callJson, callVoid, type Peer } from "../http.ts";
 import { RemoteBlobs } from "./remote-blobs.ts";
 
@@ -31,6 +33,7 @@ const HEARTBEAT_TIMEOUT_MS = 5000;
 const FOLLOW_POLL_MS = 2000;
 
 export interface SchedulerClientOptions {
+  /** One address, or several joined by commas. */
   url: string;
   apiKey: string;
   /** How long a call keeps trying while the scheduler is away or busy. */
@@ -48,12 +51,7 @@ export class SchedulerClient {
   readonly #peer: Peer;
 
   constructor({ url, apiKey, patienceMs = DEFAULT_PATIENCE_MS }: SchedulerClientOptions) {
-    if (!/^https?:\/\//i.test(url) || !URL.canParse(url)) {
-      throw new SlotpoolError(
-        "invalid_config",
-        `"${url}" is not the address of a scheduler. Give one such as http://127.0.0.1:8000.`,
-      );
-    }
+    splitUrls(url);
     const unreachable = "scheduler_unreachable";
     this.#peer = { name: "the scheduler", url, apiKey, unreachable, patienceMs };
     this.blobs = new RemoteBlobs(this.#peer);
@@ -96,6 +94,14 @@ export class SchedulerClient {
 
   renewLeases(leaseIds: string[], signal?: AbortSignal): Promise<RenewalReply> {
     return callJson(this.#peer, heartbeat("/v1/leases/renew", { leaseIds }, signal), RenewalReply);
+  }
+
+  /** Tells the scheduler of the leases that a renewal called `unknown`. */
+  async reclaimLeases(held: HeldLease[], signal?: AbortSignal): Promise<void> {
+    for (let from = 0; from < held.length; from += MAX_RECLAIMS) {
+      const leases = held.slice(from, from + MAX_RECLAIMS);
+      await callVoid(this.#peer, heartbeat("/v1/leases/reclaim", { leases }, signal));
+    }
   }
 
   /** Gives the slots back, or leaves the line. */

@@ -19,7 +19,24 @@ if isNew then
 end
 
 if lease.state == "ended" then return { state = "ended", error = endOf(lease) } end
-if lease.demand ~= args.demand then return { state = "conflict" } end
+if lease.adopted then
+  -- Its request was lost, so this one is checked against what it holds.
+  local had, asked, seats = cjson.decode(lease.demand), cjson.decode(args.demand), #cjson.decode(lease.seats)
+  if had.tenant ~= asked.tenant or seats > asked.slots
+    or table.concat({ costOf(had) }, " ") ~= table.concat({ costOf(asked) }, " ") then
+    return { state = "conflict" }
+  end
+  if seats < asked.slots then
+    if isForgotten(lease) then
+      renew(id, lease)
+      return { state = "waiting", place = 1, isNew = false }
+    end
+    endLease(id, "lease_ended", "Redis lost the lease, and only some of its slots were found again.")
+    return { state = "ended", error = endOf(readHash(key.lease(id))) }
+  end
+elseif lease.demand ~= args.demand then
+  return { state = "conflict" }
+end
 if lease.state == "granted" then
   renew(id, lease)
   return { state = "granted", seats = cjson.decode(lease.seats), terms = termsOf(lease) }

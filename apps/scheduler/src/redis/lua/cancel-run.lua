@@ -1,5 +1,5 @@
 -- Cancel a run, unless it is over or cancelled already.
--- Args: runId
+-- Args: runId, message?
 -- Returns: {run?}
-cancelRun(args.runId, "The run was cancelled.")
+cancelRun(args.runId, args.message or "The run was cancelled.")
 return { run = statusOf(args.runId) }

@@ -1,9 +1,10 @@
 -- Give an attempt to its first claim, and renew it. Repeating that claim succeeds; any other fails.
 -- Args: leaseId, runnerId, claimId, mayBeFirst (false only checks a claim made earlier)
--- Returns: {state: "held", runId, rollout, demand, seats, terms, failures, secrets}
---        | {state: "ended", error, isSettled} | {state: "conflict"}
+-- Returns: {state: "held", runId, createdAtMs, rollout, demand, seats, terms, failures, secrets}
+--        | {state: "ended", error, isSettled} | {state: "conflict"} | {state: "forgotten"}
 local id = args.leaseId
 local lease = readHash(key.lease(id))
+if isForgotten(lease) and not args.mayBeFirst then return { state = "forgotten" } end
 if not isLive(lease) then
   local isSettled = lease ~= nil and lease.settled ~= nil and lease.claimId == args.claimId
   return { state = "ended", error = endOf(lease), isSettled = isSettled }
@@ -19,6 +20,7 @@ renew(id, lease)
 return {
   state = "held",
   runId = lease.runId,
+  createdAtMs = countOf(key.run(lease.runId), "createdAtMs"),
   rollout = tonumber(lease.rollout),
   demand = lease.demand,
   seats = cjson.decode(lease.seats),

@@ -2,6 +2,6 @@
 -- Args: nodeId, isDrained
 -- Returns: true
 redis.call(args.isDrained and "SADD" or "SREM", key.nodesDrained, args.nodeId)
-if redis.call("ZSCORE", key.nodesChanged, args.nodeId) then markChanged(args.nodeId) end
+markChanged(args.nodeId)
 announce("room")
 return true

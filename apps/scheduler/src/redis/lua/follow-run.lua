@@ -5,10 +5,16 @@ local run = statusOf(args.runId)
 if run and run.abandonAfterMs then
   redis.call("ZADD", key.runDeadlines, "XX", clockMs + run.abandonAfterMs, args.runId)
 end
-local epoch = redis.call("HGET", key.run(args.runId), "arrivedUs") or ""
+if not run then return { epoch = "", from = 0, rollouts = {} } end
+
+local arrivedUs, isSummary = unpack(redis.call("HMGET", key.run(args.runId), "arrivedUs", "isSummary"))
+local epoch = redis.call("HGET", key.pool, "epoch") .. "-" .. arrivedUs
 local from = (args.epoch or epoch) == epoch and args.cursor or 0
+local last = math.min(from + args.limit, run.recorded) - 1
 local rollouts = {}
-if run and args.limit > 0 and from < run.recorded then
-  rollouts = redis.call("LRANGE", key.results(args.runId), from, from + args.limit - 1)
+if isSummary then
+  for rollout = from, last do rollouts[#rollouts + 1] = rollout end
+elseif from <= last then
+  rollouts = redis.call("LRANGE", key.results(args.runId), from, last)
 end
 return { run = run, epoch = epoch, from = from, rollouts = rollouts }

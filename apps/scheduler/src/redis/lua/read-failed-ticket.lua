@@ -1,6 +1,6 @@
 -- Read the front of one ticket whose rollouts have failed without a runner's result. Changes nothing.
 -- Args: limit
--- Returns: {ticket?: {runId, from, stop, failure, earlierFailures (one list for each rollout read)}}
+-- Returns: {ticket?: {runId, createdAtMs, from, stop, failure, earlierFailures (one list for each rollout read)}}
 local id = redis.call("SRANDMEMBER", key.failedTickets)
 if not id then return {} end
 local ticket = readHash(key.ticket(id))
@@ -12,6 +12,7 @@ end
 return {
   ticket = {
     runId = ticket.runId,
+    createdAtMs = countOf(key.run(ticket.runId), "createdAtMs"),
     from = from,
     stop = stop,
     failure = cjson.decode(ticket.failure),

@@ -2,7 +2,7 @@
 -- `revision` are sent.
 -- Args: epoch?, revision, depth (entries from the front of each lane)
 -- Returns: {epoch?, revision, isWhole, clockMs, nowUs, nodes, lanes, tenantSlots, runners,
---           runnerRoom, waiting, hasOutbox, hasFailedTickets}
+--           runnerRoom, waiting, isSettling, awaitsNodes, hasOutbox, hasFailedTickets}
 local epoch = redis.call("HGET", key.pool, "nodesEpoch") or nil
 local isWhole = epoch == nil or epoch ~= args.epoch
 
@@ -22,7 +22,8 @@ for i, demand in ipairs(args.depth > 0 and redis.call("SMEMBERS", key.lanes) or 
   for at = 1, #front, 2 do
     local entry = { id = front[at], arrivedUs = front[at + 1], next = 0, stop = 1 }
     if isRollouts then
-      entry.next, entry.stop = unpack(redis.call("HMGET", key.ticket(entry.id), "next", "stop"))
+      local ticket = redis.call("HMGET", key.ticket(entry.id), "next", "stop", "avoidsUntilMs")
+      entry.next, entry.stop, entry.isAvoiding = ticket[1], ticket[2], clockMs < tonumber(ticket[3] or 0)
     end
     entries[#entries + 1] = entry
     wanted = wanted - (entry.stop - entry.next)
@@ -44,6 +45,8 @@ return {
   runners = runners,
   runnerRoom = runnerRoom(runners),
   waiting = waitingCount(),
+  isSettling = isSettling(),
+  awaitsNodes = awaitsNodes(),
   hasOutbox = redis.call("EXISTS", key.outbox) == 1,
   hasFailedTickets = redis.call("EXISTS", key.failedTickets) == 1,
 }

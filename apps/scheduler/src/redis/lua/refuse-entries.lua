@@ -1,7 +1,9 @@
 -- Take entries that can never fit out of their lane, unless a node has joined since the plan.
--- Args: demand, ids, message, nodeCount
+-- Args: demand, ids, message, nodeCount? (if the nodes are the cause)
 -- Returns: whether this call refused any
-if redis.call("ZCARD", key.nodesChanged) ~= args.nodeCount then return false end
+if args.nodeCount and (awaitsNodes() or redis.call("ZCARD", key.nodesChanged) ~= args.nodeCount) then
+  return false
+end
 local isRollouts = cjson.decode(args.demand).kind == "rollout"
 local refused = false
 for _, id in ipairs(args.ids) do

@@ -1,4 +1,4 @@
 -- Renew leases. One that has ended stays ended.
 -- Args: leaseIds
--- Returns: {stop: [{leaseId, error}]}
-return { stop = renewAll(args.leaseIds) }
+-- Returns: {stop: [{leaseId, error}], unknown}
+return renewAll(args.leaseIds)

@@ -1,9 +1,9 @@
--- Register a node, or note its state.
+-- Register a node, or note its state, and adopt those of its leases that Redis has lost.
 -- Args: nodeId, url, capacity (JSON), slots, milliCpus, memoryMiB, starting, problem?,
---       holdings: [{leaseId, slot, fence}]
+--       leaseTtlMs, holdings (its grants)
 -- Returns: {endedLeaseIds}
 local id, name = args.nodeId, key.node(args.nodeId)
-local before = readHash(name) or { slots = 0 }
+local before = isRegistered(id) and readHash(name) or { slots = 0 }
 
 for slot = tonumber(before.slots), args.slots - 1 do
   if redis.call("HEXISTS", key.holders(id), slot) == 0 then
@@ -30,12 +30,6 @@ end
 
 local ended = {}
 for _, holding in ipairs(args.holdings) do
-  if redis.call("HGET", key.holders(id), holding.slot) ~= holding.leaseId then
-    ended[#ended + 1] = holding.leaseId
-    -- The node refuses any fence below this one, whatever Redis remembers.
-    if holding.fence > countOf(key.fences(id), holding.slot) then
-      redis.call("HSET", key.fences(id), holding.slot, holding.fence)
-    end
-  end
+  if not honour(holding) then ended[#ended + 1] = holding.leaseId end
 end
 return { endedLeaseIds = ended }

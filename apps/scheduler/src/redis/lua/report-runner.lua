@@ -1,6 +1,6 @@
 -- Note a runner's capacity, and renew the leases of its attempts. Capacity 0 takes it off the list.
 -- Args: runnerId, capacity, leaseIds
--- Returns: {stop: [{leaseId, error}]}
+-- Returns: {stop: [{leaseId, error}], unknown}
 local id = args.runnerId
 if args.capacity == 0 then
   redis.call("ZREM", key.runnersSeen, id)
@@ -10,4 +10,4 @@ else
   redis.call("ZADD", key.runnersSeen, clockMs, id)
   redis.call("HSET", key.runnerCapacity, id, args.capacity)
 end
-return { stop = renewAll(args.leaseIds) }
+return renewAll(args.leaseIds)

@@ -4,6 +4,12 @@
 -- Returns: whether this call ended it
 local id = args.leaseId
 local lease = readHash(key.lease(id))
+if isForgotten(lease) and not args.failure then
+  -- Its rollout is in the line already.
+  local message = "The attempt's runner returned it."
+  if lease then endLease(id, "lease_ended", message) else markEnded(id, "lease_ended", message) end
+  return true
+end
 if not isLive(lease) or not lease.runId or (lease.claimId or args.claimId) ~= args.claimId then
   return false
 end

@@ -1,13 +1,7 @@
 -- Advance the pool clock by a bounded step, and end what is overdue. Any number of schedulers may
--- tick: the clock never runs faster than real time. An empty Redis becomes an empty pool.
+-- tick: the clock never runs faster than real time.
 -- Args: maxStepMs, nodeLostMs, nodeForgottenMs, limit (of each kind, per tick)
--- Returns: {version}; with another version than ours, nothing was changed
-local version = redis.call("HGET", key.pool, "version")
-if version and tonumber(version) ~= FORMAT_VERSION then return { version = version } end
-if not version then
-  redis.call("HSET", key.pool, "version", FORMAT_VERSION, "createdAtMs", realMs, "nodesEpoch", realUs)
-end
-
+-- Returns: {abandoned: [{runId, message}]}, the runs that it cancelled
 local elapsedMs = realMs - (redis.call("HGET", key.pool, "tickedAtMs") or realMs)
 clockMs = clockMs + math.min(math.max(elapsedMs, 0), args.maxStepMs)
 redis.call("HSET", key.pool, "clockMs", clockMs, "tickedAtMs", realMs)
@@ -43,9 +37,12 @@ for _, id in ipairs(due(key.leaseDeadlines, 0, args.limit)) do
     or "The lease was not renewed for " .. lease.ttlMs / 1000 .. " s.")
 end
 
-for _, runId in ipairs(due(key.runDeadlines, 0, args.limit)) do
+local abandoned = {}
+for i, runId in ipairs(due(key.runDeadlines, 0, args.limit)) do
   local seconds = redis.call("HGET", key.run(runId), "abandonAfterMs") / 1000
-  cancelRun(runId, "The run was cancelled, since nobody followed it for " .. seconds .. " s.")
+  local message = "The run was cancelled, since nobody followed it for " .. seconds .. " s."
+  cancelRun(runId, message)
+  abandoned[i] = { runId = runId, message = message }
 end
 
 for _, runnerId in ipairs(due(key.runnersSeen, args.nodeLostMs, args.limit)) do
@@ -53,4 +50,4 @@ for _, runnerId in ipairs(due(key.runnersSeen, args.nodeLostMs, args.limit)) do
   redis.call("HDEL", key.runnerCapacity, runnerId)
 end
 
-return { version = tostring(FORMAT_VERSION) }
+return { abandoned = abandoned }

@@ -9,7 +9,8 @@ end
 
 local key = {
   -- hash: version, createdAtMs (real), clockMs, tickedAtMs (real), nodesEpoch, nodesRevision,
-  -- waitingLeases, waitingRollouts
+  -- waitingLeases, waitingRollouts, turn:<name> (when last taken); of the epoch: epoch,
+  -- replicationId, isRebuilding, adoptsUntilMs, settlesAtMs (after a loss), hasHistory
   pool = POOL,
   -- channel: "room", "lease <id>" or "run <id>"
   events = POOL .. ":events",
@@ -19,14 +20,15 @@ local key = {
   nodesLost = POOL .. ":nodes:lost", -- zset: node id by when its leases were ended
   nodesDrained = POOL .. ":nodes:drained", -- set: node ids
   -- hash: version, url, capacity (JSON), problem, seenAtMs, starting,
-  -- slots, milliCpus, memoryMiB, usedSlots, usedMilliCpus, usedMemoryMiB
+  -- slots, milliCpus, memoryMiB, usedSlots, usedMilliCpus, usedMemoryMiB;
+  -- only the last three, for a node that is known only from the holders of its slots
   node = named("node"),
   freeSlots = named("node", ":free"), -- zset: slot by when it was freed (real)
   holders = named("node", ":holders"), -- hash: slot to lease id
   fences = named("node", ":fences"), -- hash: slot to its last fence
 
-  -- A demand is the JSON of {kind, tenant, priority, slots, resources, requires?}. Entries with
-  -- one demand share a lane, so the fronts of the lanes decide what runs next.
+  -- A demand is the JSON of {kind, tenant, priority, slots, resources, requires?, avoid?}. Entries
+  -- with one demand share a lane, so the fronts of the lanes decide what runs next.
   lanes = POOL .. ":lanes", -- set: demands
   -- zset: lease or ticket id by its arrival (real microseconds)
   lane = function(demand) return POOL .. ":lane:" .. redis.sha1hex(demand) end,
@@ -34,26 +36,30 @@ local key = {
 
   -- hash: version, state (waiting, granted, ended), demand, label, ttlMs, maxLifeMs;
   -- once granted: seats (JSON of [{nodeId, nodeUrl, slot, fence}]), grantedAtMs (real), endsAtMs;
-  -- for an attempt: runId, rollout, runnerId, claimId; once ended: endCode, endMessage, settled
+  -- for an attempt: runId, rollout, runnerId, claimId; once ended: endCode, endMessage, settled;
+  -- once adopted: adopted (partly, or wholly once its holder has named every seat)
   lease = named("lease"),
   leaseDeadlines = POOL .. ":leases:deadlines", -- zset: lease id by its expiry
 
   runs = POOL .. ":runs", -- zset: run id by its creation (real)
   liveRuns = POOL .. ":runs:live", -- set: runs that lack a result
+  endedRuns = POOL .. ":runs:ended", -- zset: run id by its end (real)
+  admissions = POOL .. ":runs:admitted", -- zset: "<rollouts> <run id>" by when its room lapses
   runDeadlines = POOL .. ":runs:deadlines", -- zset: run id by when it counts as abandoned
   -- hash: version, name, tenant, priority, state, createdAtMs (real), arrivedUs (real), total,
-  -- maxAttempts, abandonAfterMs, cancelMessage, endedAtMs (real)
+  -- maxAttempts, abandonAfterMs, cancelMessage, endedAtMs (real),
+  -- isSummary (an ended run read back from the store: it has no other key)
   run = named("run"),
   secrets = named("run", ":secrets"), -- string: JSON, while the run is live
   results = named("run", ":results"), -- list: rollouts in the order of recording
   recorded = named("run", ":recorded"), -- bitmap: by rollout
   attempts = named("run", ":attempts"), -- hash: rollout to the lease of its current attempt
   failures = named("run", ":failures"), -- hash: rollout to the JSON of its failures so far
-  tickets = named("run", ":tickets"), -- set: ticket ids
+  tickets = named("run", ":tickets"), -- zset: ticket id by its stop
 
   -- A ticket stands for the rollouts [next, stop) of a run. It waits in a lane, or has a failure
   -- that is to be stored as the result of each of them.
-  ticket = named("ticket"), -- hash: version, runId, next, stop, demand, failure (JSON)
+  ticket = named("ticket"), -- hash: version, runId, next, stop, demand, failure (JSON), avoidsUntilMs
   failedTickets = POOL .. ":tickets:failed", -- set: ticket ids
 
   runnersSeen = POOL .. ":runners:seen", -- zset: runner id by its last report

@@ -27,6 +27,11 @@ end
 
 local function isLive(lease) return lease ~= nil and lease.state ~= "ended" end
 
+-- Whether Redis may have lost some or all of what it knew of a lease.
+local function isForgotten(lease)
+  return (lease == nil or lease.state == "granted" and lease.adopted == "partly") and mayAdopt()
+end
+
 local function endOf(lease)
   if lease then return { code = lease.endCode, message = lease.endMessage } end
   return { code = "lease_ended", message = "The lease has ended, or the scheduler never had it." }
@@ -58,11 +63,27 @@ end
 
 local function cancellation(message) return { stage = "lease", cause = "cancelled", message = message } end
 
+-- Causes that another node may well not share. With "away", the node may be about to go silent.
+local NODE_CAUSES = {
+  node_lost = "away", engine_failed = "away", command_cut = "here", sandbox_start_failed = "here",
+  sandbox_killed = "here", image_pull_failed = "here", verifier_tools_unavailable = "here",
+}
+
+-- A demand's text names its lane, so it is edited rather than encoded again. `avoid` comes last.
+local function avoiding(demand, nodeId)
+  local plain = string.gsub(demand, ',"avoid":"[^"]*"}$', "}")
+  return nodeId and string.sub(plain, 1, -2) .. ',"avoid":"' .. nodeId .. '"}' or plain
+end
+
 -- Follows an attempt that closed without a result. With no `failure`, it does not count.
 local function requeue(lease, failure)
   local run = readHash(key.run(lease.runId))
   local rollout = tonumber(lease.rollout)
-  local ticketId = addTicket(lease.runId, run.arrivedUs, lease.demand, rollout, rollout + 1)
+  local blame = failure and NODE_CAUSES[failure.cause]
+  local nodeId = blame and cjson.decode(lease.seats)[1].nodeId
+  local ticketId = addTicket(lease.runId, run.arrivedUs, avoiding(lease.demand, nodeId), rollout, rollout + 1)
+  if blame then redis.call("HSET", key.ticket(ticketId), "avoidsUntilMs", clockMs + args.bounds.avoidMs) end
+  if blame == "away" then doubtNode(nodeId, "An attempt failed on it, and it has not reported since.") end
   if run.cancelMessage then return failTicket(ticketId, cancellation(run.cancelMessage)) end
   if not failure then return end
   local failures = failuresOf(lease.runId, rollout)
@@ -82,12 +103,15 @@ local function endLease(id, cause, message)
   end
 end
 
--- Renews each lease that lives, and lists those whose work must stop.
+-- Renews each lease that lives, and lists those whose work must stop and those to be reclaimed.
 local function renewAll(ids)
-  local stop = {}
+  local stop, unknown = {}, {}
   for _, id in ipairs(ids) do
     local lease = readHash(key.lease(id))
-    if isLive(lease) then
+    if isForgotten(lease) then
+      unknown[#unknown + 1] = id
+      if lease then renew(id, lease) end
+    elseif isLive(lease) then
       renew(id, lease)
       local message = lease.runId and redis.call("HGET", key.run(lease.runId), "cancelMessage")
       if message then stop[#stop + 1] = { leaseId = id, error = { code = "cancelled", message = message } } end
@@ -95,5 +119,5 @@ local function renewAll(ids)
       stop[#stop + 1] = { leaseId = id, error = endOf(lease) }
     end
   end
-  return stop
+  return { stop = stop, unknown = unknown }
 end

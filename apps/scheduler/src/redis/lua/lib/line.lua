@@ -31,7 +31,7 @@ local function addTicket(runId, arrivedUs, demand, from, stop)
   local id = ticketIdOf(runId, stop)
   redis.call("HSET", key.ticket(id),
     "version", FORMAT_VERSION, "runId", runId, "next", from, "stop", stop, "demand", demand)
-  redis.call("SADD", key.tickets(runId), id)
+  redis.call("ZADD", key.tickets(runId), stop, id)
   joinLane(demand, id, arrivedUs)
   count(key.pool, "waitingRollouts", stop - from)
   return id
@@ -46,7 +46,7 @@ local function advanceTicket(id, ticket, to)
   end
   leaveLane(ticket.demand, id)
   redis.call("SREM", key.failedTickets, id)
-  redis.call("SREM", key.tickets(ticket.runId), id)
+  redis.call("ZREM", key.tickets(ticket.runId), id)
   redis.call("DEL", key.ticket(id))
 end
 
@@ -59,4 +59,23 @@ local function failTicket(id, failure)
   redis.call("HSET", key.ticket(id), "failure", cjson.encode(failure))
   redis.call("SADD", key.failedTickets, id)
   announce("room")
+end
+
+local function ticketWith(runId, rollout)
+  local id = redis.call("ZRANGEBYSCORE", key.tickets(runId), rollout + 1, "+inf", "LIMIT", 0, 1)[1]
+  local ticket = id and readHash(key.ticket(id))
+  if ticket and tonumber(ticket.next) <= rollout then return id, ticket end
+end
+
+-- Takes one rollout off its ticket, if it is on one. Those before it get a ticket of their own.
+local function takeOffTicket(runId, rollout)
+  local id, ticket = ticketWith(runId, rollout)
+  if not id then return end
+  local from = tonumber(ticket.next)
+  if from < rollout then
+    local arrivedUs = redis.call("HGET", key.run(runId), "arrivedUs")
+    local frontId = addTicket(runId, arrivedUs, ticket.demand, from, rollout)
+    if ticket.failure then failTicket(frontId, cjson.decode(ticket.failure)) end
+  end
+  advanceTicket(id, ticket, rollout + 1)
 end

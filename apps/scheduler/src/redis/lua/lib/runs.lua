@@ -3,7 +3,7 @@
 local function statusOf(runId)
   local run = readHash(key.run(runId))
   if not run then return nil end
-  local ticketId = redis.call("SRANDMEMBER", key.tickets(runId))
+  local ticketId = redis.call("ZRANGE", key.tickets(runId), 0, 0)[1]
   return {
     id = runId,
     name = run.name,
@@ -13,7 +13,8 @@ local function statusOf(runId)
     createdAtMs = tonumber(run.createdAtMs),
     total = tonumber(run.total),
     running = redis.call("HLEN", key.attempts(runId)),
-    recorded = redis.call("LLEN", key.results(runId)),
+    recorded = run.isSummary and tonumber(run.total) or redis.call("LLEN", key.results(runId)),
+    endedAtMs = tonumber(run.endedAtMs),
     abandonAfterMs = tonumber(run.abandonAfterMs),
     waitingDemand = ticketId and redis.call("HGET", key.ticket(ticketId), "demand") or nil,
   }
@@ -24,11 +25,28 @@ local function cancelRun(runId, message)
   redis.call("ZREM", key.runDeadlines, runId)
   if redis.call("HGET", key.run(runId), "state") ~= "running" then return end
   redis.call("HSET", key.run(runId), "state", "cancelling", "cancelMessage", message)
-  for _, id in ipairs(redis.call("SMEMBERS", key.tickets(runId))) do
+  for _, id in ipairs(redis.call("ZRANGE", key.tickets(runId), 0, -1)) do
     failTicket(id, cancellation(message))
   end
   for _, id in ipairs(redis.call("HVALS", key.attempts(runId))) do
     if redis.call("SISMEMBER", key.unclaimed, id) == 1 then endLease(id, "cancelled", message) end
   end
   announce("run " .. runId)
+end
+
+local function isLiveRun(runId) return redis.call("SISMEMBER", key.liveRuns, runId) == 1 end
+
+-- Leaves nothing of a run in Redis.
+local function dropRun(runId)
+  for _, id in ipairs(redis.call("HVALS", key.attempts(runId))) do
+    closeLease(id, readHash(key.lease(id)), "lease_ended", "Its run is over.")
+  end
+  for _, id in ipairs(redis.call("ZRANGE", key.tickets(runId), 0, -1)) do
+    local ticket = readHash(key.ticket(id))
+    advanceTicket(id, ticket, tonumber(ticket.stop))
+  end
+  redis.call("UNLINK", key.run(runId), key.secrets(runId), key.results(runId), key.recorded(runId),
+    key.failures(runId))
+  redis.call("SREM", key.liveRuns, runId)
+  for _, name in ipairs({ key.runs, key.endedRuns, key.runDeadlines }) do redis.call("ZREM", name, runId) end
 end

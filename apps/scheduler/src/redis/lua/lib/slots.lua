@@ -1,8 +1,18 @@
 -- Who holds which slot, and how much room nodes and runners have left.
 
+local function isRegistered(nodeId) return redis.call("HEXISTS", key.node(nodeId), "version") == 1 end
+
 local function markChanged(nodeId)
+  if not isRegistered(nodeId) then return end
   local revision = redis.call("HINCRBY", key.pool, "nodesRevision", 1)
   redis.call("ZADD", key.nodesChanged, revision, nodeId)
+end
+
+-- The node gets no work until its next report.
+local function doubtNode(nodeId, problem)
+  if isRegistered(nodeId) and redis.call("HSETNX", key.node(nodeId), "problem", problem) == 1 then
+    markChanged(nodeId)
+  end
 end
 
 -- Rounds as the plan does.
@@ -22,7 +32,8 @@ end
 
 local function hasRoom(nodeId, demand, slots)
   local node = readHash(key.node(nodeId))
-  if not node or node.problem or clockMs - node.seenAtMs > args.bounds.silentMs then return false end
+  if not node or not node.version or node.problem then return false end
+  if clockMs - node.seenAtMs > args.bounds.silentMs then return false end
   if redis.call("SISMEMBER", key.nodesDrained, nodeId) == 1 then return false end
   local function fits(cost, used, limit)
     return cost == 0 or (used or 0) + slots * cost <= tonumber(limit)
@@ -35,6 +46,7 @@ end
 
 -- `placement` is [{nodeId, slots}]. Returns the seats taken, or nil having changed nothing.
 local function takeSlots(leaseId, demand, placement, quota)
+  if isSettling() then return nil end
   if quota and countOf(key.tenantSlots, demand.tenant) + demand.slots > quota then return nil end
   for _, share in ipairs(placement) do
     if not hasRoom(share.nodeId, demand, share.slots) then return nil end

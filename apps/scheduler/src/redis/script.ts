@@ -1,0 +1,42 @@
+import { z } from "zod";
+import adoption from "./lua/lib/adoption.lua?raw";
+import base from "./lua/lib/base.lua?raw";
+import epoch from "./lua/lib/epoch.lua?raw";
+import keys from "./lua/lib/keys.lua?raw";
+import leases from "./lua/lib/leases.lua?raw";
+import line from "./lua/lib/line.lua?raw";
+import runs from "./lua/lib/runs.lua?raw";
+import slots from "./lua/lib/slots.lua?raw";
+
+/** How far the pool's epoch must have come. Only the scripts that rebuild it need less than `open`. */
+type Stage = "any" | "begun" | "open";
+
+/** A Lua file behind the shared library, with the types of its arguments and reply. */
+export interface Script<Args, Reply> {
+  source: string;
+  needs: Stage;
+  reply: z.ZodType<Reply>;
+  /** Never set: it only carries the type. */
+  args?: Args;
+}
+
+const LIBRARY = [keys, base, epoch, line, slots, leases, runs, adoption].join("\n");
+
+export function script<Args>(
+  body: string,
+  needs: Stage = "open",
+): <Reply>(reply: z.ZodType<Reply>) => Script<Args, Reply> {
+  const source = `${LIBRARY}
+local refusal = refusalOf("${needs}")
+if refusal then return redis.error_reply(refusal) end
+local function main()
+${body}
+end
+return cjson.encode(main())`;
+  return (reply) => ({ source, needs, reply });
+}
+
+/** Lua has one kind of table, and writes an empty one as `{}`. */
+export function list<T>(item: z.ZodType<T>): z.ZodType<T[]> {
+  return z.preprocess((value) => (Array.isArray(value) ? value : []), z.array(item));
+}

@@ -1,0 +1,17 @@
+import type { Records } from "@slotpool/store";
+
+/** Each kind of record has a prefix of its own, so that listing one kind does not read the rest. */
+type Kind = "manifests" | "live" | "cancelled" | "ended" | "drained";
+
+export const keyOf = (kind: Kind, id: string): string => `${kind}/${id}.json`;
+
+export const resultsPrefixOf = (runId: string): string => `runs/${runId}/results/`;
+
+/** When each record of a kind was written, by its id. */
+export async function listKind(records: Records, kind: Kind): Promise<Map<string, number>> {
+  const found = new Map<string, number>();
+  for await (const { key, writtenAtMs } of records.list(`${kind}/`)) {
+    if (key.endsWith(".json")) found.set(key.slice(kind.length + 1, -".json".length), writtenAtMs);
+  }
+  return found;
+}

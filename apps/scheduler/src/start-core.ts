@@ -1,0 +1,129 @@
+import { join } from "node:path";
+import type { Logger } from "@slotpool/service";
+import { connectRedis, openStore } from "@slotpool/store";
+import { Chore } from "./chore.ts";
+import { TICK_MS, tick } from "./clock.ts";
+import type { Core } from "./core.ts";
+import { Dispatcher } from "./dispatcher.ts";
+import type { Metrics } from "./metrics.ts";
+import { Recovery } from "./recovery.ts";
+import { Database } from "./redis/database.ts";
+import { Events } from "./redis/events.ts";
+import { Catalog } from "./runs/catalog.ts";
+import { Loader } from "./runs/loader.ts";
+import { Manifests } from "./runs/manifests.ts";
+import { Outbox } from "./runs/outbox.ts";
+import { Results } from "./runs/results.ts";
+import { Retention } from "./runs/retention.ts";
+import { Sealer } from "./runs/sealer.ts";
+import { type CoreOptions, settingsOf } from "./settings.ts";
+
+const RECONCILE_EVERY_MS = 30_000;
+const MAX_SWEEP_EVERY_MS = 3_600_000;
+
+/** Steps that undo a start, to be run last first. */
+export type Undo = (() => unknown)[];
+
+export async function startCore(
+  options: CoreOptions & { metrics: Metrics; draining: AbortSignal },
+  undo: Undo,
+): Promise<Core> {
+  const { redisUrl, logger, metrics, draining } = options;
+  const settings = settingsOf(options);
+  const database = await Database.connect(redisUrl);
+  undo.push(() => database.redis.disconnect());
+  await database.checkEvictionPolicy();
+  const store = await openStore(options.storeUrl ?? join(options.dataDir, "store"));
+  undo.push(() => store.close());
+
+  const { records } = store;
+  const manifests = new Manifests(records);
+  const catalog = new Catalog(records, new Sealer(options.apiKey), logger);
+  const results = new Results(database, records, manifests, catalog, metrics);
+  const loader = new Loader({ database, records, catalog, manifests, logger });
+  const recovery = new Recovery(database, records, loader, logger);
+  while (await recovery.round());
+  const rebuild = new Chore("rebuilding the pool", () => recovery.round(), logger);
+  database.onLoss = () => rebuild.wake();
+
+  const subscriber = await connectRedis(redisUrl, { maxRetriesPerRequest: null });
+  undo.push(() => subscriber.disconnect());
+  const events = new Events(subscriber);
+  await events.start();
+  const jobs = new Outbox(database);
+  undo.push(() => jobs.close());
+  await jobs.waitUntilReady();
+
+  const outbox = new Chore("posting jobs", () => jobs.post(), logger);
+  const failedTickets = new Chore(
+    "recording failures",
+    () => results.recordFailedTickets(),
+    logger,
+  );
+  const dispatcher = new Dispatcher({
+    database,
+    ...settings,
+    metrics,
+    logger,
+    outbox,
+    failedTickets,
+  });
+  events.on("room", () => void dispatcher.chore.wake());
+  undo.push(() => stopAll([rebuild, dispatcher.chore, outbox, failedTickets]));
+
+  const core = {
+    database,
+    events,
+    dispatcher,
+    store,
+    manifests,
+    results,
+    catalog,
+    loader,
+    draining,
+    ...settings,
+  };
+  undo.push(startClock(core, logger));
+  return core;
+}
+
+/** Starts the work that time brings, and returns the way to stop it. */
+function startClock(core: Core, logger: Logger): () => Promise<unknown> {
+  const { database, dispatcher, store, manifests, catalog, loader, retentionMs } = core;
+  const stopped = new AbortController();
+  const retention = new Retention(database, store, manifests, stopped.signal);
+  const tickAndServe = async (): Promise<boolean> => {
+    const { abandoned } = await tick(database);
+    // Serving the line at each tick makes up for any lost event or failed round.
+    void dispatcher.chore.wake();
+    // The clock must not wait for the store. A run whose note is lost is abandoned again.
+    for (const { runId, message } of abandoned)
+      catalog.noteCancelled(runId, message).catch(() => {});
+    return false;
+  };
+  const inTurns = (name: string, everyMs: number, work: () => Promise<void>): Chore => {
+    const round = async (): Promise<boolean> => {
+      if (await database.run("takeTurn", { name, everyMs })) await work();
+      return false;
+    };
+    return new Chore(name, round, logger);
+  };
+  const chores = [
+    new Chore("the pool clock", tickAndServe, logger),
+    inTurns("reconciliation", RECONCILE_EVERY_MS, () => loader.reconcile()),
+    inTurns("retention", Math.min(retentionMs / 4, MAX_SWEEP_EVERY_MS), () =>
+      retention.sweep(Date.now() - retentionMs),
+    ),
+  ];
+  const timer = setInterval(() => {
+    for (const chore of chores) void chore.wake();
+  }, TICK_MS);
+  return () => {
+    clearInterval(timer);
+    stopped.abort();
+    return stopAll(chores);
+  };
+}
+
+const stopAll = (chores: Chore[]): Promise<unknown> =>
+  Promise.all(chores.map((chore) => chore.stop()));
