@@ -15,7 +15,6 @@ import { asRefusal, invalid } from "./refusals.ts";
 import { TaskFolder } from "./task-folder.ts";
 
 const COMPOSE_FILE = "environment/docker-compose.yaml";
-const DOCKERFILE = "environment/Dockerfile";
 const Limits = z.object({ CPUS: Cpus, MEMORY: SizeAsMiB });
 
 /** A task's container, without its instruction, tests and solution. */
@@ -94,7 +93,7 @@ function imageOf(folder: TaskFolder, service: Service | undefined): Environment[
   const platform = service?.platform;
   if (service?.image && !service.build) return { kind: "pull", reference: service.image, platform };
   const build: Build = service?.build ?? { context: "environment", dockerfile: "Dockerfile" };
-  const dockerfile = service?.build ? `${build.context}/${build.dockerfile}` : DOCKERFILE;
+  const dockerfile = `${build.context}/${build.dockerfile}`;
   // The control files only show what Windows did to the task, so any that exist will do.
   const ifPresent = (file: string): string | undefined => (folder.has(file) ? file : undefined);
   const files = new TaskFiles(folder, {
