@@ -156,6 +156,9 @@ importers:
       '@slotpool/service':
         specifier: workspace:*
         version: link:../../packages/service
+      '@slotpool/tasks':
+        specifier: workspace:*
+        version: link:../../packages/tasks
 
   apps/runner:
     dependencies:

@@ -1,0 +1,72 @@
+import { posix } from "node:path";
+import { Readable } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { extract, type Header, pack } from "tar-stream";
+
+const BOUNDS = { bytes: 1024 * 1024 * 1024, entries: 200_000 };
+
+/** The header under which an entry is kept, or undefined to leave it out. */
+type Rule = (header: Header) => Header | undefined;
+
+/** For a sandbox, as `docker cp` leaves it: owned by root, with the target folder itself untouched. */
+export const forUpload: Rule = (header) => {
+  const name = inside(header.name);
+  if (name === ".") return undefined;
+  if (!["file", "directory", "symlink", "link"].includes(header.type)) {
+    throw new Error(`${JSON.stringify(name)} is no file, folder or link`);
+  }
+  const linkname = header.type === "link" ? inside(header.linkname ?? "") : header.linkname;
+  return { ...header, name, linkname, uid: 0, gid: 0, uname: "root", gname: "root" };
+};
+
+/** Files only: a symbolic link would lead out of wherever the client unpacks it. */
+export const forDownload: Rule = (header) =>
+  header.type === "file" || header.type === "link"
+    ? { ...header, name: inside(header.name), mode: header.mode & 0o777 }
+    : undefined;
+
+/** One tar made from another. It fails once the source has gone over the bounds. */
+export function repack(source: Readable, rule: Rule, bounds = BOUNDS): Readable {
+  const output = pack();
+  const input = extract();
+  const tooLarge = (): Error => new Error(`it is over ${bounds.bytes} bytes when unpacked`);
+  let entries = 0;
+  const copy = async (): Promise<void> => {
+    for await (const entry of input) {
+      entries += 1;
+      if (entries > bounds.entries) throw new Error(`it has over ${bounds.entries} entries`);
+      if (entry.header.size > bounds.bytes) throw tooLarge();
+      const kept = rule(entry.header);
+      // Extended headers would bring back the name and owner that the rule replaced.
+      const header = kept && { ...kept, pax: null };
+      if (header?.type === "file") await pipeline(entry, output.entry(header));
+      else {
+        if (header) output.entry(header, Buffer.alloc(0)).on("error", () => {});
+        entry.resume();
+      }
+    }
+  };
+  async function* bounded(chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+    let bytes = 0;
+    for await (const chunk of chunks) {
+      bytes += chunk.length;
+      if (bytes > bounds.bytes) throw tooLarge();
+      yield chunk;
+    }
+  }
+  Promise.all([pipeline(source, bounded, input), copy()]).then(
+    () => output.finalize(),
+    (error) => output.destroy(error),
+  );
+  // The pipeline destroys the source with an error, and by then no longer listens for it.
+  source.on("error", () => {});
+  output.on("error", () => {}).on("close", () => source.destroy());
+  return Readable.from(output, { objectMode: false });
+}
+
+function inside(name: string): string {
+  if (posix.isAbsolute(name) || name.split("/").includes("..")) {
+    throw new Error(`${JSON.stringify(name)} leads out of its folder`);
+  }
+  return posix.normalize(name).replace(/\/$/, "");
+}

@@ -1,0 +1,52 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Node } from "@slotpool/node";
+import { Membership, type Server, urlOf } from "@slotpool/service";
+import type { SchedulerAddress } from "./claims.ts";
+import type { State } from "./state.ts";
+
+/** A scheduler repeats its invitation every few seconds. */
+const FORGOTTEN_MS = 30_000;
+const MAX_SCHEDULERS = 16;
+
+interface Parts {
+  node: Node;
+  state: State;
+  /** The address that the operator gave, which no invitation replaces. */
+  schedulerUrl: string | undefined;
+  join(scheduler: SchedulerAddress, url: string): void;
+}
+
+/** The route by which a scheduler invites a node that its nodes.yaml lists. */
+export function membershipRoute(app: Server, { node, state, schedulerUrl, join }: Parts): void {
+  const heardAtMs = new Map<string, number>();
+  let current: unknown;
+
+  const schedulersWith = (inviter: string): string => {
+    for (const [url, atMs] of heardAtMs) {
+      if (performance.now() - atMs > FORGOTTEN_MS) heardAtMs.delete(url);
+    }
+    if (heardAtMs.has(inviter) || heardAtMs.size < MAX_SCHEDULERS) {
+      heardAtMs.set(inviter, performance.now());
+    }
+    return [...heardAtMs.keys()].sort().join(",");
+  };
+
+  app.put(
+    "/v1/seta/membership",
+    { schema: { summary: "Join the pool whose nodes.yaml lists this node", body: Membership } },
+    async ({ body, ip }, reply) => {
+      const { apiKey, url, slots } = body;
+      const { host = ip.replace(/^::ffff:/, ""), port } = body.scheduler;
+      const scheduler = { url: schedulerUrl ?? schedulersWith(urlOf({ host, port })), apiKey };
+      if (!isDeepStrictEqual(current, { scheduler, url, slots })) {
+        // The pool's runners and clients call with the pool's key.
+        app.keys.add("pool", apiKey);
+        node.resize(slots);
+        join(scheduler, url);
+        await state.update({ listed: { url, slots } });
+        current = { scheduler, url, slots };
+      }
+      return reply.status(204).send();
+    },
+  );
+}
