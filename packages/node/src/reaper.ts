@@ -31,8 +31,7 @@ export class Reaper {
     let hasWarned = false;
     while (!signal.aborted) {
       try {
-        using _turn = await this.#turns.enter(signal);
-        return await removeContainer(this.#engine, container, signal);
+        return await this.#removeInTurn(container, signal);
       } catch (error) {
         // 409: somebody else is removing it.
         if (!hasWarned && !signal.aborted && !hasStatus(error, 409)) {
@@ -59,6 +58,12 @@ export class Reaper {
 
   stop(): void {
     this.#stopped.abort();
+  }
+
+  /** Apart from its loop, where the bundler's `using` would throw an earlier round's error again. */
+  async #removeInTurn(container: string, signal: AbortSignal): Promise<void> {
+    using _turn = await this.#turns.enter(signal);
+    await removeContainer(this.#engine, container, signal);
   }
 
   #list(label: string): ReturnType<typeof listContainers> {

@@ -1,7 +1,7 @@
 import type { Readable } from "node:stream";
 import { messageOf } from "@slotpool/protocol";
 import { awakeMs } from "../util/clock.ts";
-import { pause, Scope, sharedController } from "../util/waits.ts";
+import { ignore, pause, Scope, sharedController } from "../util/waits.ts";
 import { type Engine, EngineError } from "./engine.ts";
 import { jsonLines } from "./json-lines.ts";
 
@@ -71,19 +71,20 @@ export class EngineWatch {
   async #followEvents(): Promise<void> {
     const { signal } = this.#closed;
     for (let isFirst = true; !signal.aborted; isFirst = false) {
-      try {
-        using scope = new Scope(signal);
-        const stream = await this.#subscribe();
-        if (!isFirst) this.#listener.onReconnect();
-        for await (const event of jsonLines<EventMessage>(stream, scope.signal)) {
-          this.#sinceSeconds = event.time;
-          this.#listener.onEvent(event.Action, event.Actor.Attributes);
-        }
-      } catch {
-        // The pings say what is wrong with the engine.
-      }
+      // The pings say what is wrong with the engine.
+      await this.#readEvents(isFirst).catch(ignore);
       this.#brokenAtMs = performance.now();
       await pause(RECONNECT_DELAY_MS, signal);
+    }
+  }
+
+  async #readEvents(isFirst: boolean): Promise<void> {
+    using scope = new Scope(this.#closed.signal);
+    const stream = await this.#subscribe();
+    if (!isFirst) this.#listener.onReconnect();
+    for await (const event of jsonLines<EventMessage>(stream, scope.signal)) {
+      this.#sinceSeconds = event.time;
+      this.#listener.onEvent(event.Action, event.Actor.Attributes);
     }
   }
 
