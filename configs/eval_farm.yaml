@@ -2,6 +2,8 @@
 #
 #   slotpool eval --config eval_farm dataset=./tasks terminal_env.model.model_type=Qwen/Qwen3-32B
 #
+# Add --detach to leave the run going, and see "slotpool runs".
+#
 # There are no task_timeouts here: a limit written in a config beats the task's own.
 
 terminal_env:

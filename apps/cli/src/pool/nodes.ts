@@ -15,10 +15,12 @@ const WAIT_PATIENCE_MS = 600_000;
 type PoolNode = PoolStatus["nodes"][number];
 
 export function nodesCommand(): Command {
-  const list = poolCommand("list", "list the nodes").action(async (flags: PoolFlags) => {
-    const { nodes } = await statusOf(flags);
-    print(flags.json, { nodes }, nodeLines(nodes, flags));
-  });
+  const list = poolCommand("list", "list the nodes")
+    .showHelpAfterError("See: slotpool nodes --help")
+    .action(async (flags: PoolFlags) => {
+      const { nodes } = await statusOf(flags);
+      print(flags.json, { nodes }, nodeLines(nodes, flags));
+    });
   const drain = poolCommand("drain", "give a node no more work; what runs there goes on")
     .argument("<id>")
     .option("--wait", "return once the node holds no slot")

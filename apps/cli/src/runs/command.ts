@@ -20,6 +20,7 @@ Exit codes:
 export function runsCommand(): Command {
   const list = poolCommand("list", "list runs, newest first")
     .option("--limit <n>", "the most to list", wholeNumber(1, 1_000_000), 20)
+    .showHelpAfterError("See: slotpool runs --help")
     .action(showRuns);
   const follow = poolCommand("follow", "show a run's progress until it ends, then its summary")
     .argument("<id>")
