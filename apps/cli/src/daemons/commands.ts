@@ -24,6 +24,14 @@ import {
   redisOption,
 } from "./options.ts";
 import { serve } from "./serve.ts";
+import {
+  addSetaNodeOptions,
+  addSetaSchedulerOptions,
+  type SetaNodeFlags,
+  type SetaSchedulerFlags,
+  setaNodeOf,
+  setaSchedulerOf,
+} from "./seta-options.ts";
 
 const DEFAULT_REDIS_URL = "redis://127.0.0.1:6379";
 
@@ -36,13 +44,13 @@ interface DaemonFlags {
   drainTimeout: number;
 }
 
-interface SchedulerFlags extends DaemonFlags, PolicyFlags {
+interface SchedulerFlags extends DaemonFlags, PolicyFlags, SetaSchedulerFlags {
   listen: ListenAddress;
   redis: string;
   dataDir: string;
 }
 
-interface NodeFlags extends DaemonFlags, CapacityFlags {
+interface NodeFlags extends DaemonFlags, CapacityFlags, SetaNodeFlags {
   listen: ListenAddress;
   advertise?: string;
   scheduler: string;
@@ -74,14 +82,20 @@ function daemonCommand<Flags extends DaemonFlags>(
 export function schedulerCommand(): Command {
   const command = daemonCommand("scheduler", async (flags: SchedulerFlags, shared) => {
     const { startScheduler } = await import("@slotpool/scheduler");
-    const { listen, redis, dataDir } = flags;
-    return startScheduler({ ...shared, ...policyOf(flags), listen, redisUrl: redis, dataDir });
+    return startScheduler({
+      ...shared,
+      ...policyOf(flags),
+      listen: flags.listen,
+      redisUrl: flags.redis,
+      dataDir: flags.dataDir,
+      seta: setaSchedulerOf(flags),
+    });
   })
     .description("run a scheduler, which leases slots and keeps runs")
     .addOption(listenOption(8000))
     .addOption(redisOption().default(DEFAULT_REDIS_URL))
     .addOption(dataDirOption("scheduler", "holds the store, unless --store names one"));
-  return addPolicyOptions(command);
+  return addSetaSchedulerOptions(addPolicyOptions(command));
 }
 
 export function nodeCommand(): Command {
@@ -94,6 +108,7 @@ export function nodeCommand(): Command {
       advertiseUrl: flags.advertise,
       schedulerUrl: flags.scheduler,
       dataDir: flags.dataDir,
+      seta: setaNodeOf(flags),
     });
   })
     .description("run a node manager, which lends a Docker engine to a pool")
@@ -101,7 +116,7 @@ export function nodeCommand(): Command {
     .addOption(setting("--advertise <url>", "where clients reach this node").argParser(httpUrl))
     .addOption(schedulerOption())
     .addOption(dataDirOption("node", "where the node's id and journal are kept"));
-  return addCapacityOptions(command);
+  return addSetaNodeOptions(addCapacityOptions(command));
 }
 
 export function runnerCommand(): Command {

@@ -18,10 +18,18 @@ import {
 } from "./options.ts";
 import { startOwnRedis } from "./own-redis.ts";
 import { type Keep, serve } from "./serve.ts";
+import {
+  addSetaNodeOptions,
+  addSetaSchedulerOptions,
+  type SetaNodeFlags,
+  type SetaSchedulerFlags,
+  setaNodeOf,
+  setaSchedulerOf,
+} from "./seta-options.ts";
 
 const LOOPBACK = "127.0.0.1";
 
-interface UpFlags extends CapacityFlags, PolicyFlags {
+interface UpFlags extends CapacityFlags, PolicyFlags, SetaSchedulerFlags, SetaNodeFlags {
   port: number;
   dataDir: string;
   redis?: string;
@@ -44,6 +52,8 @@ export function upCommand(): Command {
     .addHelpText("after", KEY_HELP);
   addPolicyOptions(command);
   addCapacityOptions(command);
+  addSetaSchedulerOptions(command);
+  addSetaNodeOptions(command);
   return command.action((flags: UpFlags) => serve((keep, fail) => startPool(flags, keep, fail)));
 }
 
@@ -65,6 +75,7 @@ async function startPool(flags: UpFlags, keep: Keep, fail: (error: Error) => voi
       ...policyOf(flags),
       listen: { host: LOOPBACK, port },
       dataDir: join(dataDir, "scheduler"),
+      seta: setaSchedulerOf(flags),
       logger: createLogger("scheduler", logLevel),
       redisUrl,
       apiKey,
@@ -75,6 +86,7 @@ async function startPool(flags: UpFlags, keep: Keep, fail: (error: Error) => voi
       ...capacityOf(flags),
       listen: { host: LOOPBACK, port: port === 0 ? 0 : port + 1 },
       dataDir: join(dataDir, "node"),
+      seta: setaNodeOf(flags),
       logger: createLogger("node", logLevel),
       schedulerUrl: url,
       apiKey,
