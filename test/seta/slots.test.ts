@@ -1,4 +1,5 @@
 import { SchedulerClient } from "@slotpool/client";
+import { Redis } from "ioredis";
 import { expect, test } from "vitest";
 import { containersOf } from "../support/node.ts";
 import { hex, KEY, Pool } from "./support.ts";
@@ -100,4 +101,21 @@ test("sessions work while the scheduler is away, and one taken down then is free
   expect(await isAlive(kept)).toBe(true);
   const client = new SchedulerClient({ url: restarted.url, apiKey: KEY });
   expect((await client.status()).waiting).toBe(0);
+});
+
+test("when Redis comes back empty, a running session keeps its slot", async () => {
+  const { pool, scheduler, node, isAlive } = await poolOf(2);
+  const group = groupOf("alpha");
+  await scheduler.allocate(group, 2);
+  const session = await node.started("alpha");
+  const redis = new Redis(pool.redisUrl);
+  await redis.flushall().finally(() => redis.disconnect());
+
+  await expect.poll(() => scheduler.freeSlots()).toEqual([1]);
+  expect(await scheduler.release(group)).toBe(0);
+  expect(await isAlive(session)).toBe(true);
+  // It waits out the seconds in which the pool grants nothing.
+  await node.down(await node.started("alpha"));
+  await node.down(session);
+  await expect.poll(() => scheduler.freeSlots()).toEqual([2]);
 });

@@ -69,6 +69,9 @@ async function claim(
   }
   if (reply.state === "granted") return grantOf(leaseId, demand, reply.seat, reply.terms);
   if (reply.state === "ended") throw fromWireError(reply.error);
+  if (reply.state === "settling") {
+    throw new SlotpoolError("busy", "The pool is recovering from a loss of Redis. Ask again.");
+  }
   // Not `busy`, which the node would wait out.
   throw new SlotpoolError(
     "conflict",

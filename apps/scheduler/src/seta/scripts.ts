@@ -72,6 +72,7 @@ export const claimSlot = define<
   z.discriminatedUnion("state", [
     z.object({ state: z.literal("granted"), seat: Seat, terms: Terms }),
     z.object({ state: z.literal("none") }),
+    z.object({ state: z.literal("settling") }),
     z.object({ state: z.literal("ended"), error: WireError }),
   ]),
 );

@@ -2,7 +2,8 @@
 -- `isLastTry`, groups that are named for other tasks are spared, since a free slot would be better.
 -- By then the lease may be in the line for a free one: it is granted here, or leaves the line.
 -- Args: leaseId, nodeId, taskNames, isLastTry, demand, label, ttlMs, maxLifeMs
--- Returns: {state: "granted", seat, terms} | {state: "none"} | {state: "ended", error}
+-- Returns: {state: "granted", seat, terms} | {state: "none"} | {state: "settling"}
+--        | {state: "ended", error}
 local id, nodeId = args.leaseId, args.nodeId
 
 local function granted()
@@ -25,6 +26,8 @@ end
 local state = stateOf(id)
 if state == "granted" then return granted() end
 if state == "ended" then return { state = "ended", error = endOf(readHash(key.lease(id))) } end
+-- A stale Redis may show a seat as unused while a session that has yet to be reported runs on it.
+if isSettling() then return { state = "settling" } end
 if state == "waiting" then
   if not args.isLastTry then return { state = "none" } end
   endLease(id, "lease_ended", "Node " .. nodeId .. " had no slot for it.")
