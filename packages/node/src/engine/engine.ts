@@ -1,3 +1,5 @@
+import { Agent } from "node:http";
+import { Agent as TlsAgent } from "node:https";
 import { messageOf, SlotpoolError } from "@slotpool/protocol";
 import Docker from "dockerode";
 import { abortable, Scope } from "../util/waits.ts";
@@ -54,8 +56,10 @@ export interface CallOptions {
 export class Engine {
   readonly address: string;
   readonly #docker: Docker;
+  readonly #pinger: Engine;
 
-  constructor(address: string, docker: Docker) {
+  constructor(address: string, docker: Docker, pinger?: Engine) {
+    this.#pinger = pinger ?? this;
     this.address = address;
     this.#docker = docker;
   }
@@ -99,7 +103,7 @@ export class Engine {
   }
 
   async ping(signal?: AbortSignal): Promise<void> {
-    await this.get("answer a ping", "/_ping", { timeoutMs: PING_TIMEOUT_MS, signal });
+    await this.#pinger.get("answer a ping", "/_ping", { timeoutMs: PING_TIMEOUT_MS, signal });
   }
 }
 
@@ -130,12 +134,17 @@ export async function connectEngine(dockerHost?: string): Promise<Connection> {
   const unset = { host: undefined, ca: undefined, cert: undefined, key: undefined };
   const options = { ...unset, timeout: undefined, ...connectionTo(address) };
   try {
-    const unversioned = new Engine(address.host, new Docker(options));
+    // It keeps no connection open: an engine that is shutting down still answers on its old ones.
+    const unpooled = {
+      ...options,
+      agent: options.protocol === "https" ? new TlsAgent() : new Agent(),
+    };
+    const unversioned = new Engine(address.host, new Docker(unpooled));
     const version = await unversioned.get<Version>("report its version", "/version", {
       timeoutMs: CONNECT_TIMEOUT_MS,
     });
     const docker = new Docker({ ...options, version: chooseApiVersion(version) });
-    const engine = new Engine(address.host, docker);
+    const engine = new Engine(address.host, docker, unversioned);
     const info = await engine.get<Info>("describe its host", "/info");
     const memoryMiB = Math.floor(info.MemTotal / 2 ** 20);
     const nowMs = Date.parse(info.SystemTime);
