@@ -1,4 +1,5 @@
-import { randomBytes } from "node:crypto";
+import { randomBytes, randomUUID } from "node:crypto";
+import { resolve } from "node:path";
 import { Readable } from "node:stream";
 import { RemotePool, SchedulerClient } from "@slotpool/client";
 import {
@@ -9,7 +10,9 @@ import {
 import { outputText, type Sandbox } from "@slotpool/protocol";
 import { startScheduler } from "@slotpool/scheduler";
 import { createLogger } from "@slotpool/service";
+import { build } from "esbuild";
 import { extract, type Header, pack } from "tar-stream";
+import { aliases } from "../../scripts/workspace.mjs";
 import { docker } from "../support/docker.ts";
 import { startRedis } from "../support/redis.ts";
 import { tempDir } from "../support/temp.ts";
@@ -27,10 +30,15 @@ export interface Cluster {
 }
 
 /** A real scheduler and Redis, with no nodes yet. */
-export async function startCluster(): Promise<Cluster> {
+export async function startCluster(settings: { leaseTtlMs?: number } = {}): Promise<Cluster> {
   const redis = await startRedis();
   const shared = { listen: ANY_PORT, apiKey: API_KEY, logger };
-  const daemon = await startScheduler({ ...shared, redisUrl: redis.url, dataDir: tempDir() });
+  const daemon = await startScheduler({
+    ...shared,
+    ...settings,
+    redisUrl: redis.url,
+    dataDir: tempDir(),
+  });
   const scheduler = new SchedulerClient({ url: daemon.url, apiKey: API_KEY });
   const pool = new RemotePool(scheduler);
   const nodes: NodeManager[] = [];
@@ -60,6 +68,23 @@ export async function containers(label: string): Promise<string[]> {
 
 export async function stdoutOf(sandbox: Sandbox, command: string): Promise<string> {
   return outputText((await sandbox.exec({ command }).result).stdout);
+}
+
+/** Builds a program that may import our packages, and returns its path for the caller to remove. */
+export async function bundle(contents: string): Promise<string> {
+  // In the checkout, so that it finds the installed packages.
+  const outfile = resolve(`.cache/holder-${randomUUID()}.mjs`);
+  await build({
+    stdin: { contents, resolveDir: "." },
+    outfile,
+    bundle: true,
+    platform: "node",
+    format: "esm",
+    target: "node20",
+    packages: "external",
+    alias: aliases,
+  });
+  return outfile;
 }
 
 export type Entry = Partial<Header> & { name: string; content?: Buffer | string };

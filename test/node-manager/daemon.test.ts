@@ -1,18 +1,14 @@
 import { execFile } from "node:child_process";
-import { randomUUID } from "node:crypto";
 import { rmSync } from "node:fs";
-import { resolve } from "node:path";
 import { promisify } from "node:util";
 import { remoteSlot } from "@slotpool/client";
 import type { NodeManager } from "@slotpool/node-manager";
 import { DEVELOPMENT_KEY, type SlotGrant } from "@slotpool/protocol";
-import { build } from "esbuild";
 import { pino } from "pino";
 import { afterEach, beforeEach, expect, onTestFinished, test } from "vitest";
-import { aliases } from "../../scripts/workspace.mjs";
 import { BASE_IMAGE } from "../support/docker.ts";
 import { tempDir } from "../support/temp.ts";
-import { API_KEY, type Cluster, containers, startCluster, stdoutOf } from "./cluster.ts";
+import { API_KEY, bundle, type Cluster, containers, startCluster, stdoutOf } from "./cluster.ts";
 import { startProxy } from "./proxy.ts";
 
 const SPEC = { image: BASE_IMAGE };
@@ -188,19 +184,8 @@ test.each(["sandbox.stop()", "slot.release()"])("a process exits after %s", asyn
     await sandbox.download("/usr/lib");
     await ${ending};
     console.log((await sandbox.ended).cause);`;
-  // In the checkout, so that it finds the installed packages.
-  const outfile = resolve(`.cache/holder-${randomUUID()}.mjs`);
+  const outfile = await bundle(contents);
   onTestFinished(() => rmSync(outfile, { force: true }));
-  await build({
-    stdin: { contents, resolveDir: "." },
-    outfile,
-    bundle: true,
-    platform: "node",
-    format: "esm",
-    target: "node20",
-    packages: "external",
-    alias: aliases,
-  });
   const args = [outfile, JSON.stringify(await grant()), API_KEY];
   const { stdout } = await promisify(execFile)(process.execPath, args, { timeout: 150_000 });
   expect(stdout).toBe(ending === "sandbox.stop()" ? "stopped\n" : "lease_ended\n");
