@@ -55,8 +55,8 @@ describe.each(LOSSES)("when Redis comes back %s to two schedulers", (_name, prep
     expect(await ask(rig, "b", { slots: 4 })).toMatchObject({
       reason: expect.stringContaining("lost its data"),
     });
-    expect(await reportHeld("n1")).toEqual([]);
     await settle(rig);
+    expect(await reportHeld("n1")).toEqual([]);
     // One node could never hold it, but another may be on its way.
     await expect
       .poll(() => ask(rig, "b", { slots: 4 }))
@@ -167,10 +167,11 @@ test("a node that a stale Redis remembers gets no work until it reports", async 
   await rig.report("n1");
   const kept = await grants(rig, "kept");
   await (await rig.snapshot())();
+  expect((await rig.client.status()).nodes).toMatchObject([
+    { healthy: false, problem: expect.stringContaining("not reported since") },
+  ]);
   await settle(rig);
-  expect(await ask(rig, "a")).toMatchObject({
-    reason: expect.stringContaining("not reported since"),
-  });
+  expect(await ask(rig, "a")).toMatchObject({ state: "waiting" });
   await rig.report("n1");
   await grants(rig, "a");
   expect(await grants(rig, "kept")).toEqual(kept);

@@ -5,7 +5,7 @@ import { buffer } from "node:stream/consumers";
 import type { Cause } from "@slotpool/protocol";
 import { openFolderStore, POOL_KEY } from "@slotpool/store";
 import { expect, test } from "vitest";
-import { claimNext, finishNext, report, runOf } from "./support/attempts.ts";
+import { claimJob, claimNext, finish, finishNext, report, runOf } from "./support/attempts.ts";
 import {
   allResults,
   busyKeys,
@@ -144,9 +144,11 @@ test("a lost job or a hand-back uses up no attempt", async () => {
   ]);
 });
 
-test("a result that was stored just before a crash stands", async () => {
+test("a result that was stored just before a crash stands, and its rollout is not run again", async () => {
   const rig = await startRig();
-  await rig.client.submitRun("r", runOf(1));
+  await rig.client.submitRun("r", runOf(2));
+  await report(rig, 1);
+  const running = await claimJob(rig);
   const { result } = outcomeOf(newClaim(), 0.5);
   const stored = {
     version: 1,
@@ -158,9 +160,14 @@ test("a result that was stored just before a crash stands", async () => {
     files: null,
   };
   const { records } = await openFolderStore(join(rig.dataDir, "store"));
-  await records.create("runs/r/results/0-0.json", JSON.stringify(stored));
-  await finishNext(rig, 1);
-  expect(await allResults(rig.client, "r")).toEqual([stored]);
+  const both = [stored, { ...stored, index: 1 }];
+  for (const each of both)
+    await records.create(`runs/r/results/0-${each.index}.json`, JSON.stringify(each));
+  await finish(rig, running, 1);
+  await expect(rig.client.claimAttempt(await rig.nextJob(), newClaim())).rejects.toThrow(
+    "has its result",
+  );
+  expect(await allResults(rig.client, "r")).toEqual(both);
 });
 
 test("cancelling stops attempts, and gives every rollout one result", async () => {

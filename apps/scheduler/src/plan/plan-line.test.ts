@@ -121,6 +121,18 @@ test.each<[string, Lane[], Partial<Line>, string]>([
     { nodes: [...oneTaken, node("m", { used: 3 })], nowUs: LATER_US },
     "a2",
   ],
+  [
+    "none of a tenant's own past its group that has waited long for the quota",
+    [lane("g1", { slots: 2 }), lane("a2"), lane("b3", { tenant: "u" })],
+    {
+      nodes: oneTaken,
+      nowUs: LATER_US,
+      quotas: new Map([["t", 2]]),
+      tenantSlots: new Map([["t", 1]]),
+    },
+    "b3",
+  ],
+  ["nothing just after a loss of Redis", [lane("a1")], { isSettling: true }, ""],
 ])("serves %s", (_name, lanes, changes, expected) => {
   expect(
     plan(lanes, changes)

@@ -79,6 +79,8 @@ export function planLine(line: Line, maxGrants: number): Plan {
   const held = new Map(line.tenantSlots);
   const fronts = new Set(line.lanes.flatMap((lane) => frontAt(lane, 0) ?? []));
   let { nodes, runnerRoom } = line;
+  /** Tenants whose quota is kept, as it comes free, for a request that has waited long for it. */
+  const quotaKept = new Set<string>();
   let beforeReserving: readonly NodeView[] | undefined;
 
   for (
@@ -89,7 +91,10 @@ export function planLine(line: Line, maxGrants: number): Plan {
     fronts.delete(front);
     const { lane, entry, rollout } = front;
     const { demand } = lane;
-    const overQuota = atQuota(line.quotas, demand, held.get(demand.tenant) ?? 0);
+    const isOverdue = line.nowUs - entry.arrivedUs >= OVERTAKING_MS * 1000;
+    const overQuota =
+      atQuota(line.quotas, demand, held.get(demand.tenant) ?? 0) ??
+      (quotaKept.has(demand.tenant) ? QUOTA_KEPT : undefined);
     const lacksRunner = demand.kind === "rollout" && runnerRoom < 1;
     const usable = usableBy(front, nodes);
     const placement = place(usable, demand);
@@ -110,6 +115,7 @@ export function planLine(line: Line, maxGrants: number): Plan {
       plan.refusals.push(refusal);
     } else if (overQuota) {
       plan.reasons.set(lane.id, overQuota);
+      if (isOverdue && reserve(usable, demand)) quotaKept.add(demand.tenant);
     } else if (lacksRunner && (placement || !line.hasRunners)) {
       plan.reasons.set(lane.id, line.hasRunners ? RUNNERS_BUSY : NO_RUNNER);
     } else if (beforeReserving) {
@@ -117,7 +123,6 @@ export function planLine(line: Line, maxGrants: number): Plan {
       plan.reasons.set(lane.id, isKeptOut ? ROOM_KEPT : reasonOf(front, beforeReserving));
     } else {
       plan.reasons.set(lane.id, reasonOf(front, nodes));
-      const isOverdue = line.nowUs - entry.arrivedUs >= OVERTAKING_MS * 1000;
       const kept = isOverdue && !lacksRunner ? reserve(usable, demand) : undefined;
       if (kept) [beforeReserving, nodes] = [nodes, occupy(nodes, kept, demand.resources)];
     }
@@ -173,6 +178,7 @@ export function* inOrder<E extends Entry>({
 const SETTLING = "Redis lost its data. Waiting for nodes and holders to say what they hold.";
 const NO_RUNNER = "No runner is reporting to the scheduler. Start one with `slotpool runner`.";
 const RUNNERS_BUSY = "Every runner is busy. Add runners, or raise their concurrency.";
+const QUOTA_KEPT = "The tenant's quota is kept for its larger request that is ahead in the line.";
 const ROOM_KEPT = "The free room is kept for a larger request that is ahead in the line.";
 
 function frontAt<E extends Entry>(lane: Lane<E>, position: number): Front<E> | undefined {

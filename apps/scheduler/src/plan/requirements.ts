@@ -1,16 +1,15 @@
-import type { Requirements } from "@slotpool/protocol";
-import type { NodeView } from "./placement.ts";
+import type { NodeCapacity, Requirements } from "@slotpool/protocol";
 
-export function meeting(
-  nodes: readonly NodeView[],
+export function meeting<Node extends { nodeId: string; capacity: NodeCapacity }>(
+  nodes: readonly Node[],
   requires: Requirements | undefined,
-): readonly NodeView[] {
+): readonly Node[] {
   if (!requires) return nodes;
   const { architecture, nodeId, labels = {} } = requires;
   const wanted = Object.entries(labels);
   return nodes.filter(
-    ({ capacity, ...node }) =>
-      (nodeId ?? node.nodeId) === node.nodeId &&
+    ({ capacity, nodeId: id }) =>
+      (nodeId ?? id) === id &&
       (architecture ?? capacity.architecture) === capacity.architecture &&
       wanted.every(([name, value]) => capacity.labels?.[name] === value),
   );

@@ -22,6 +22,9 @@ export async function claimAttempt(core: Core, leaseId: string, claim: Claim): P
     leaseId,
     standing,
   );
+  if (await core.results.recordIfStored({ runId, createdAtMs }, rollout)) {
+    throw new SlotpoolError("lease_ended", "The rollout has its result.");
+  }
   const { request, layout } = await core.manifests.get({ runId, createdAtMs });
   const { group, index, task } = layout.locate(rollout);
   return {

@@ -7,6 +7,7 @@ import {
 import type { Records } from "@slotpool/store";
 import type { Metrics } from "../metrics.ts";
 import type { Database } from "../redis/database.ts";
+import type { ArgsOf } from "../redis/scripts.ts";
 import type { Catalog } from "./catalog.ts";
 import { resultsPrefixOf } from "./keys.ts";
 import { type Manifests, type RunRef, readRecord } from "./manifests.ts";
@@ -38,12 +39,22 @@ export class Results {
   ): Promise<void> {
     const { runId, rollout, leaseId } = attempt;
     await this.store(attempt, rollout, outcome);
-    const { run } = await this.database.run("recordResults", {
+    await this.count({
       runId,
       rollouts: [rollout],
       leaseId,
     });
-    await this.catalog.closeIfOver(run);
+  }
+
+  /**
+   * Counts a rollout's result if the store has one that Redis has not heard of: its scheduler
+   * crashed, or told a Redis that had just been replaced. Says whether it did.
+   */
+  async recordIfStored(run: RunRef, rollout: number): Promise<boolean> {
+    const { layout } = await this.manifests.get(run);
+    if (!(await this.records.read(keyOf(run.runId, layout.locate(rollout))))) return false;
+    await this.count({ runId: run.runId, rollouts: [rollout] });
+    return true;
   }
 
   /** Records some rollouts that ended with no runner's result, and says whether there were any. */
@@ -58,8 +69,7 @@ export class Results {
       ),
     );
     const rollouts = ticket.earlierFailures.map((_, offset) => from + offset);
-    const { run } = await this.database.run("recordResults", { runId, rollouts });
-    await this.catalog.closeIfOver(run);
+    await this.count({ runId, rollouts });
     return true;
   }
 
@@ -67,6 +77,11 @@ export class Results {
     const { layout } = await this.manifests.get(run);
     const text = await readRecord(this.records, keyOf(run.runId, layout.locate(rollout)));
     return RecordedResult.parse(JSON.parse(text));
+  }
+
+  private async count(stored: ArgsOf<"recordResults">): Promise<void> {
+    const { run } = await this.database.run("recordResults", stored);
+    await this.catalog.closeIfOver(run);
   }
 
   private async store(run: RunRef, rollout: number, outcome: Outcome): Promise<void> {

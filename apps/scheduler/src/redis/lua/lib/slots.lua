@@ -44,9 +44,18 @@ local function hasRoom(nodeId, demand, slots)
     and fits(memoryMiB, node.usedMemoryMiB, node.memoryMiB)
 end
 
+local function isWhole(placement, demand)
+  local slots, named = 0, {}
+  for _, share in ipairs(placement) do
+    if share.slots < 1 or named[share.nodeId] then return false end
+    slots, named[share.nodeId] = slots + share.slots, true
+  end
+  return slots == demand.slots
+end
+
 -- `placement` is [{nodeId, slots}]. Returns the seats taken, or nil having changed nothing.
 local function takeSlots(leaseId, demand, placement, quota)
-  if isSettling() then return nil end
+  if isSettling() or not isWhole(placement, demand) then return nil end
   if quota and countOf(key.tenantSlots, demand.tenant) + demand.slots > quota then return nil end
   for _, share in ipairs(placement) do
     if not hasRoom(share.nodeId, demand, share.slots) then return nil end
