@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { get } from "node:http";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import { SchedulerClient } from "@slotpool/client";
 import { POOL_KEY } from "@slotpool/store";
 import { Redis } from "ioredis";
@@ -242,6 +243,23 @@ test("a listed node that knows no scheduler joins with the file's url, slots and
   expect((await api.post("/setup_dataset", { dataset_name: "tasks" })).body.success).toBe(true);
   expect(await node.stdout(await node.started("alpha"), "echo hi")).toBe("hi\n");
   expect((await new Api(node.url, KEY).get("/v1/openapi.json")).status).toBe(200);
+});
+
+test("an invitation that comes during a node's first report does not fail its start", async () => {
+  const pool = await Pool.forTest();
+  let invited: Promise<Response> | undefined;
+  const schedulerUrl = await serve(async (request, response) => {
+    const { url } = (await json(request)) as { url: string };
+    invited ??= fetch(`${url}/v1/seta/membership`, {
+      method: "PUT",
+      headers: { "x-api-key": KEY, "content-type": "application/json" },
+      body: JSON.stringify({ scheduler: { port: 1 }, apiKey: KEY, url, slots: 2 }),
+    });
+    await Promise.race([invited, sleep(500)]);
+    response.end(JSON.stringify({ endedLeaseIds: [], nextReportMs: 60_000 }));
+  });
+  await pool.addNode(schedulerUrl);
+  expect((await invited)?.status).toBe(204);
 });
 
 test.each([

@@ -55,7 +55,7 @@ type Core = Parameters<NonNullable<Parameters<typeof startNodeManager>[1]>>[1];
 export async function startWithSeta({ seta = {}, ...options }: Options): Promise<NodeManager> {
   const state = await State.open(options.dataDir);
   const { listed } = state.contents;
-  return startNodeManager(
+  const started: Promise<NodeManager> = startNodeManager(
     {
       ...options,
       // Until the next invitation, so that the sandboxes of every slot are adopted.
@@ -63,12 +63,17 @@ export async function startWithSeta({ seta = {}, ...options }: Options): Promise
       advertiseUrl: options.advertiseUrl ?? listed?.url,
       mayStartAlone: options.mayStartAlone ?? seta.awaitsScheduler,
     },
-    (app, core) => serveSeta(app, core, state, { ...options, seta }),
+    (app, core) => serveSeta(app, { ...core, state, started }, { ...options, seta }),
   );
+  return started;
 }
 
-async function serveSeta(app: Server, core: Core, state: State, options: Options): Promise<Daemon> {
-  const { node } = core;
+async function serveSeta(
+  app: Server,
+  core: Core & { state: State; started: Promise<unknown> },
+  options: Options,
+): Promise<Daemon> {
+  const { node, state, started } = core;
   const { seta = {}, schedulerUrl, apiKey } = options;
   const closing = new AbortController();
   const { signal } = closing;
@@ -100,6 +105,7 @@ async function serveSeta(app: Server, core: Core, state: State, options: Options
   membershipRoute(app, {
     node,
     state,
+    started,
     schedulerUrl: seta.awaitsScheduler ? undefined : schedulerUrl,
     join(scheduler, url) {
       claims.scheduler = scheduler;

@@ -13,11 +13,14 @@ interface Parts {
   state: State;
   /** The address that the operator gave, which no invitation replaces. */
   schedulerUrl: string | undefined;
+  /** Joining cuts a report short, and a start fails with its first report. So it waits for this. */
+  started: Promise<unknown>;
   join(scheduler: SchedulerAddress, url: string): void;
 }
 
 /** The route by which a scheduler invites a node that its nodes.yaml lists. */
-export function membershipRoute(app: Server, { node, state, schedulerUrl, join }: Parts): void {
+export function membershipRoute(app: Server, parts: Parts): void {
+  const { node, state, schedulerUrl, started, join } = parts;
   const heardAtMs = new Map<string, number>();
   let current: unknown;
 
@@ -35,6 +38,7 @@ export function membershipRoute(app: Server, { node, state, schedulerUrl, join }
     "/v1/seta/membership",
     { schema: { summary: "Join the pool whose nodes.yaml lists this node", body: Membership } },
     async ({ body, ip }, reply) => {
+      await started;
       const { apiKey, url, slots } = body;
       const { host = ip.replace(/^::ffff:/, ""), port } = body.scheduler;
       const scheduler = { url: schedulerUrl ?? schedulersWith(urlOf({ host, port })), apiKey };
