@@ -17,6 +17,8 @@ export interface ContainerSpec {
   pidLimit: number;
 }
 
+export type Placement = Pick<ContainerSpec, "labels" | "cpus" | "memoryMiB" | "pidLimit">;
+
 export interface ContainerState {
   running: boolean;
   paused: boolean;

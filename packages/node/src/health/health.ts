@@ -1,8 +1,8 @@
+import type { Placement } from "../engine/containers.ts";
 import type { Engine } from "../engine/engine.ts";
 import { type EngineListener, EngineWatch } from "../engine/watch.ts";
 import { LABELS } from "../labels.ts";
 import type { Surroundings } from "../sandbox/container.ts";
-import type { Placement } from "../sandbox/launch.ts";
 import type { Disk } from "./disk.ts";
 import { probeNameOf, StartProbe } from "./start-probe.ts";
 

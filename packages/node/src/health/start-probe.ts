@@ -1,8 +1,12 @@
 import { messageOf } from "@slotpool/protocol";
-import { createContainer, removeContainer, startContainer } from "../engine/containers.ts";
+import {
+  createContainer,
+  type Placement,
+  removeContainer,
+  startContainer,
+} from "../engine/containers.ts";
 import type { Engine } from "../engine/engine.ts";
 import { importEmptyImage, inspectImage } from "../engine/images.ts";
-import type { Placement } from "../sandbox/launch.ts";
 import { ignore, onAbort, pause, Scope, sharedController } from "../util/waits.ts";
 
 const IMAGE = "slotpool-probe:1";

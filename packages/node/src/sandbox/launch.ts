@@ -4,7 +4,7 @@ import type { CommandContext } from "../commands/command.ts";
 import { withoutComments } from "../commands/scripts.ts";
 import { ShellPool } from "../commands/shell-pool.ts";
 import { makeFolders } from "../engine/archives.ts";
-import { type ContainerSpec, createContainer, startContainer } from "../engine/containers.ts";
+import { createContainer, type Placement, startContainer } from "../engine/containers.ts";
 import { EngineError } from "../engine/engine.ts";
 import { inspectImage } from "../engine/images.ts";
 import type { Container } from "./container.ts";
@@ -12,8 +12,6 @@ import idle from "./idle.sh?raw";
 
 const IDLE_COMMAND = ["/bin/sh", "-c", withoutComments(idle)];
 const LOG_FOLDERS = ["/logs/verifier", "/logs/agent", "/logs/artifacts"];
-
-export type Placement = Pick<ContainerSpec, "labels" | "cpus" | "memoryMiB" | "pidLimit">;
 
 /** Creates and starts a container, and returns once a shell in it has answered. */
 export async function launch(
