@@ -4,7 +4,7 @@
 --        | {state: "ended", error, isSettled} | {state: "conflict"} | {state: "forgotten"}
 local id = args.leaseId
 local lease = readHash(key.lease(id))
-if isForgotten(lease) and not args.mayBeFirst then return { state = "forgotten" } end
+if needsReclaim(lease) and not args.mayBeFirst then return { state = "forgotten" } end
 if not isLive(lease) then
   local isSettled = lease ~= nil and lease.settled ~= nil and lease.claimId == args.claimId
   return { state = "ended", error = endOf(lease), isSettled = isSettled }

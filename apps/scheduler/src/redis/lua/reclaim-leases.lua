@@ -39,9 +39,13 @@ end
 
 for _, held in ipairs(args.leases) do
   local id = held.grants[1].leaseId
-  if isForgotten(readHash(key.lease(id))) and honourAll(held.grants) then
-    redis.call("HSET", key.lease(id), "adopted", "wholly")
-    if held.attempt then resume(id, held.attempt) end
+  if needsReclaim(readHash(key.lease(id))) then
+    if honourAll(held.grants) then
+      redis.call("HSET", key.lease(id), "adopted", "wholly")
+      if held.attempt then resume(id, held.attempt) end
+    else
+      endLease(id, "lease_ended", "Redis lost the lease, and its slots were not all claimed in time.")
+    end
   end
 end
 return true

@@ -32,6 +32,12 @@ local function isForgotten(lease)
   return (lease == nil or lease.state == "granted" and lease.adopted == "partly") and mayAdopt()
 end
 
+-- Whether a lease's holder must show its grants before it may go on. A late request can have put a
+-- lost lease back in the line, and its nodes may have named only some of its seats.
+local function needsReclaim(lease)
+  return isForgotten(lease) or isLive(lease) and (lease.state == "waiting" or lease.adopted == "partly")
+end
+
 local function endOf(lease)
   if lease then return { code = lease.endCode, message = lease.endMessage } end
   return { code = "lease_ended", message = "The lease has ended, or the scheduler never had it." }
@@ -108,7 +114,7 @@ local function renewAll(ids)
   local stop, unknown = {}, {}
   for _, id in ipairs(ids) do
     local lease = readHash(key.lease(id))
-    if isForgotten(lease) then
+    if needsReclaim(lease) then
       unknown[#unknown + 1] = id
       if lease then renew(id, lease) end
     elseif isLive(lease) then
