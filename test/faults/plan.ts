@@ -18,6 +18,8 @@ const GROUPS: { scopes: Scope[]; share: number }[] = [
   { scopes: ["node", "node-disk", "engine"], share: 0.75 },
 ];
 const ROUNDS_PER_ROLLING_RESTART = 15;
+/** Reaction times can be measured only while the schedulers work, which chance seldom allows. */
+const TIMED = { names: ["kill-runner", "kill-node"], everyRounds: 14 };
 
 /** In ms: within a lease's 20 s, past it, and past the 60 s after which a node is lost. */
 const SHORT = [1000, 7000] as const;
@@ -30,19 +32,23 @@ export function planRounds(seed: number, count: number, faults: Fault[]): Round[
   const lengths = random.deal<readonly [number, number]>(LENGTHS);
   const turns = random.deal([...Array(ROUNDS_PER_ROLLING_RESTART).keys()]);
   const rolling = faults.filter(({ scope }) => scope === "rolling");
+  const timed = faults.filter(({ name }) => TIMED.names.includes(name));
   const decks = GROUPS.flatMap(({ scopes, share }) => {
     const members = faults.filter(({ scope }) => scopes.includes(scope));
     return members.length > 0 ? [{ share, deck: random.deal(members) }] : [];
   });
 
+  const draw = (): Fault[] =>
+    turns.next().value === 0
+      ? rolling
+      : decks.filter(({ share }) => random.next() < share).map(({ deck }) => deck.next().value);
+
   const rounds: Round[] = [];
   for (let left = count; left > 0; ) {
-    const chosen =
-      turns.next().value === 0
-        ? rolling
-        : decks.filter(({ share }) => random.next() < share).map(({ deck }) => deck.next().value);
+    const isTimed = timed.length > 0 && (rounds.length + 1) % TIMED.everyRounds === 0;
+    const chosen = isTimed ? timed : draw();
     if (chosen.length === 0) continue;
-    const [leastMs, mostMs] = lengths.next().value;
+    const [leastMs, mostMs] = isTimed ? LONG : lengths.next().value;
     const round = chosen.slice(0, left).map((fault) => ({
       fault,
       target: random.between(0, 1),

@@ -27,7 +27,7 @@ export function figuresOf(history: readonly Entry[]): Figures {
     rollouts: all.length,
     knownRewards: all.filter(hasKnownReward).length,
     nullRewards: all.filter(({ recorded }) => recorded.result.reward === null).length,
-    retried: all.filter(({ recorded }) => recorded.earlierFailures.length > 0).length,
+    retried: [...facts.attempts().values()].filter((attempts) => attempts.length > 1).length,
     faults: facts.faults.length,
     grants: [...facts.leases.values()].filter(({ seats }) => seats.length > 0).length,
     staleRequests: facts.all("touch").length,
