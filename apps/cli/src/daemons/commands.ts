@@ -10,19 +10,15 @@ import {
 import { Command } from "commander";
 import { httpUrl, schedulerOption, setting, wholeNumber } from "../options.ts";
 import {
-  addCapacityOptions,
-  addPolicyOptions,
-  type CapacityFlags,
-  capacityOf,
   dataDirOption,
   drainTimeoutOption,
   KEY_HELP,
   listenOption,
   logLevelOption,
-  type PolicyFlags,
-  policyOf,
   redisOption,
 } from "./options.ts";
+import { addPolicyOptions, type PolicyFlags, policyOf } from "./policy-options.ts";
+import { addCapacityOptions, type CapacityFlags, capacityOf } from "./sandbox-options.ts";
 import { serve } from "./serve.ts";
 import {
   addSetaNodeOptions,

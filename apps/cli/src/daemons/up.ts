@@ -4,19 +4,10 @@ import { apiKeyFrom } from "@slotpool/protocol";
 import { createLogger, type LogLevel } from "@slotpool/service";
 import { Command } from "commander";
 import { setting, wholeNumber } from "../options.ts";
-import {
-  addCapacityOptions,
-  addPolicyOptions,
-  type CapacityFlags,
-  capacityOf,
-  dataDirOption,
-  KEY_HELP,
-  logLevelOption,
-  type PolicyFlags,
-  policyOf,
-  redisOption,
-} from "./options.ts";
+import { dataDirOption, KEY_HELP, logLevelOption, redisOption } from "./options.ts";
 import { startOwnRedis } from "./own-redis.ts";
+import { addPolicyOptions, type PolicyFlags, policyOf } from "./policy-options.ts";
+import { addCapacityOptions, type CapacityFlags, capacityOf } from "./sandbox-options.ts";
 import { type Keep, serve } from "./serve.ts";
 import {
   addSetaNodeOptions,
