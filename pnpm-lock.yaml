@@ -114,6 +114,9 @@ importers:
       '@slotpool/client':
         specifier: workspace:*
         version: link:../../packages/client
+      '@slotpool/evolve':
+        specifier: workspace:*
+        version: link:../../packages/evolve
       '@slotpool/node':
         specifier: workspace:*
         version: link:../../packages/node
@@ -191,6 +194,12 @@ importers:
         version: link:../../packages/store
 
   packages/client:
+    dependencies:
+      '@slotpool/protocol':
+        specifier: workspace:*
+        version: link:../protocol
+
+  packages/evolve:
     dependencies:
       '@slotpool/protocol':
         specifier: workspace:*
