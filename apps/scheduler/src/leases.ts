@@ -23,6 +23,7 @@ export async function askLease(
   leaseId: string,
   {
     label,
+    expects: _expects,
     ttlMs = leaseTtlMs,
     maxLifeMs = MAX_LEASE_LIFE_MS,
     ...request

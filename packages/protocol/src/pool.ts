@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { Expectation } from "./prospect.ts";
 import {
   Id,
   type ImageSpec,
@@ -52,6 +53,8 @@ export const LeaseRequest = z.object({
   priority: Priority.default(0),
   /** Says what the lease is for, in listings. */
   label: z.string().max(300).default(""),
+  /** What each slot will start, so that nodes can prepare it while the lease waits. */
+  expects: Expectation.optional(),
 });
 export type LeaseRequest = z.input<typeof LeaseRequest>;
 

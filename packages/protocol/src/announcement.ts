@@ -1,0 +1,26 @@
+import { z } from "zod";
+import { DEFAULT_TENANT, Requirements } from "./pool.ts";
+import { Prospect } from "./prospect.ts";
+import { Id } from "./sandbox.ts";
+import { parseTemplate, type Task } from "./task.ts";
+
+export const MAX_ANNOUNCED_PROSPECTS = 1024;
+export const MAX_ANNOUNCEMENT_TTL_MS = 3_600_000;
+
+/** The body of `PUT /v1/announcements/:id`: what a client is about to ask for, soonest first. */
+export const Announcement = z.object({
+  tenant: Id.default(DEFAULT_TENANT),
+  requires: Requirements.optional(),
+  prospects: z.array(Prospect).min(1).max(MAX_ANNOUNCED_PROSPECTS),
+  /** It is forgotten this long after it was last put. */
+  ttlMs: z.int().positive().max(MAX_ANNOUNCEMENT_TTL_MS).default(600_000),
+});
+export type Announcement = z.input<typeof Announcement>;
+
+/** What `count` rollouts of a task will start. A secret is filled in too late to start ahead. */
+export function prospectOf(task: Task, count = 1): Prospect {
+  const { image, resources, sandbox, timeLimits } = task;
+  const hasTemplate = Object.values(sandbox.env ?? {}).some((value) => parseTemplate(value));
+  const { setupMs } = timeLimits;
+  return { image, resources, sandbox: hasTemplate ? undefined : sandbox, setupMs, count };
+}
