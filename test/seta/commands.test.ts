@@ -42,12 +42,16 @@ test("a pool set up as SETA's keeps its groups, sessions and dataset when its da
   const group = `alpha_${hex(8)}`;
   await scheduler.allocate(group, 3);
   expect((await node.up("kept", "alpha")).remote_agent_dir).toBe("/harbor/trials/kept/agent");
-  await node.exec("kept", "echo work > /work");
+  await node.exec("kept", "echo work >> /work", { request_id: "once" });
   for (const { child } of killed) child.kill("SIGKILL");
   await Promise.all(killed.map(({ done }) => done));
 
   const restarted = await startBoth();
   expect((await node.get("/health")).body.active_dataset).toBe("tasks");
+  expect(await node.exec("kept", "echo work >> /work", { request_id: "once" })).toMatchObject({
+    status: 500,
+    body: { detail: expect.stringContaining("not run again") },
+  });
   expect(await node.stdout("kept", "cat /work")).toBe("work\n");
   await node.down(await node.started("alpha"));
   expect((await node.down("kept")).body.success).toBe(true);

@@ -6,7 +6,7 @@ import { forDownload, repack } from "./archives.ts";
 import { Replays } from "./replays.ts";
 
 test("past its bound on output, a request_id is still not run again", async () => {
-  const replays = new Replays({ entries: 10, chars: 5 });
+  const replays = new Replays(undefined, { entries: 10, chars: 5 });
   const echo = (sessionId: string, requestId: string, stdout: string) =>
     replays.once(sessionId, requestId, async () => ({ stdout, stderr: null, return_code: 0 }));
   await echo("s", "old", "1234");

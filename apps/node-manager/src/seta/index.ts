@@ -1,7 +1,7 @@
 // The routes of SETA's node manager, on top of ours.
 import { setMaxListeners } from "node:events";
 import { hostname } from "node:os";
-import { resolve } from "node:path";
+import { join, resolve } from "node:path";
 import { API_KEY_HEADER, DEVELOPMENT_KEY } from "@slotpool/protocol";
 import {
   addFastApiRoutes,
@@ -20,6 +20,7 @@ import { Claims } from "./claims.ts";
 import { Datasets } from "./datasets.ts";
 import { membershipRoute } from "./membership.ts";
 import { Replays } from "./replays.ts";
+import { RequestLog } from "./request-log.ts";
 import {
   collectGarbage,
   datasetRoutes,
@@ -74,7 +75,7 @@ async function serveSeta(
   options: Options,
 ): Promise<Daemon> {
   const { node, state, started } = core;
-  const { seta = {}, schedulerUrl, apiKey } = options;
+  const { seta = {}, schedulerUrl, apiKey, dataDir, logger } = options;
   const closing = new AbortController();
   const { signal } = closing;
   setMaxListeners(0, signal);
@@ -92,7 +93,7 @@ async function serveSeta(
     datasets,
     sessions,
     builds: new Builds(images, signal),
-    replays: new Replays(),
+    replays: new Replays(dataDir ? new RequestLog(join(dataDir, "seta-requests.log")) : undefined),
     harborRoot: resolve(seta.harborRoot ?? "/tmp/harbor"),
     buildWaitMs: seta.buildWaitMs ?? SETA_WAIT_MS,
   };
@@ -106,7 +107,12 @@ async function serveSeta(
     node,
     state,
     started,
-    schedulerUrl: seta.awaitsScheduler ? undefined : schedulerUrl,
+    logger,
+    given: {
+      schedulerUrl: seta.awaitsScheduler ? undefined : schedulerUrl,
+      url: options.advertiseUrl,
+      slots: options.slots,
+    },
     join(scheduler, url) {
       claims.scheduler = scheduler;
       core.join({ schedulerUrl: scheduler.url, apiKey: scheduler.apiKey, url });

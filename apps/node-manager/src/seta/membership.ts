@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Node } from "@slotpool/node";
-import { Membership, type Server, urlOf } from "@slotpool/service";
+import { type Logger, Membership, type Server, urlOf } from "@slotpool/service";
 import type { SchedulerAddress } from "./claims.ts";
 import type { State } from "./state.ts";
 
@@ -11,8 +11,9 @@ const MAX_SCHEDULERS = 16;
 interface Parts {
   node: Node;
   state: State;
-  /** The address that the operator gave, which no invitation replaces. */
-  schedulerUrl: string | undefined;
+  logger: Logger;
+  /** What the operator gave this node, which no invitation replaces. */
+  given: { schedulerUrl?: string; url?: string; slots?: number };
   /** Joining cuts a report short, and a start fails with its first report. So it waits for this. */
   started: Promise<unknown>;
   join(scheduler: SchedulerAddress, url: string): void;
@@ -20,7 +21,7 @@ interface Parts {
 
 /** The route by which a scheduler invites a node that its nodes.yaml lists. */
 export function membershipRoute(app: Server, parts: Parts): void {
-  const { node, state, schedulerUrl, started, join } = parts;
+  const { node, state, logger, given, started, join } = parts;
   const heardAtMs = new Map<string, number>();
   let current: unknown;
 
@@ -39,16 +40,24 @@ export function membershipRoute(app: Server, parts: Parts): void {
     { schema: { summary: "Join the pool whose nodes.yaml lists this node", body: Membership } },
     async ({ body, ip }, reply) => {
       await started;
-      const { apiKey, url, slots } = body;
+      const { apiKey } = body;
+      const listed = { url: body.url, slots: body.slots };
+      const { schedulerUrl, url = listed.url, slots = listed.slots } = given;
       const { host = ip.replace(/^::ffff:/, ""), port } = body.scheduler;
       const scheduler = { url: schedulerUrl ?? schedulersWith(urlOf({ host, port })), apiKey };
-      if (!isDeepStrictEqual(current, { scheduler, url, slots })) {
+      if (!isDeepStrictEqual(current, { scheduler, listed })) {
+        if (!isDeepStrictEqual(listed, { url, slots })) {
+          logger.warn(
+            { listed, used: { url, slots } },
+            "this node's --slots or --advertise differs from the scheduler's nodes.yaml, and wins",
+          );
+        }
         // The pool's runners and clients call with the pool's key.
         app.keys.add("pool", apiKey);
         node.resize(slots);
         join(scheduler, url);
-        await state.update({ listed: { url, slots } });
-        current = { scheduler, url, slots };
+        await state.update({ listed });
+        current = { scheduler, listed };
       }
       return reply.status(204).send();
     },

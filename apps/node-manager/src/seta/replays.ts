@@ -1,5 +1,7 @@
 import { createHash } from "node:crypto";
+import { HttpError } from "@slotpool/service";
 import { type ExecReply, unfinished } from "./exec.ts";
+import type { RequestLog } from "./request-log.ts";
 
 const KEPT_MS = 300_000;
 const BOUNDS = { entries: 500_000, chars: 128 * 1024 * 1024 };
@@ -7,6 +9,10 @@ const BOUNDS = { entries: 500_000, chars: 128 * 1024 * 1024 };
 const TOO_MUCH = Promise.resolve(
   unfinished("This request_id has run already, and its output is no longer kept."),
 );
+
+const CUT =
+  "The node manager has restarted since this request_id was sent. Its command is not run again, " +
+  "and may or may not have finished.";
 
 /** The commands that were given a `request_id`, so that none runs twice. */
 export class Replays {
@@ -16,7 +22,15 @@ export class Replays {
   readonly #outputChars = new Map<string, number>();
   #totalChars = 0;
 
-  constructor(private readonly bounds = BOUNDS) {}
+  constructor(
+    private readonly log: RequestLog | undefined,
+    private readonly bounds = BOUNDS,
+  ) {
+    const cut = Promise.reject(new HttpError(500, CUT));
+    cut.catch(() => {});
+    for (const key of log?.read() ?? []) this.#keep(key, cut, 0);
+    this.#compactLog();
+  }
 
   /** Joins or replays the command with this id, or else calls `run`. */
   once(sessionId: string, requestId: string, run: () => Promise<ExecReply>): Promise<ExecReply> {
@@ -25,6 +39,7 @@ export class Replays {
       .digest("base64");
     const earlier = this.#running.get(key) ?? this.#finished.get(key)?.reply;
     if (earlier) return earlier;
+    this.log?.add(key);
     const reply = run();
     this.#running.set(key, reply);
     reply.then(
@@ -41,7 +56,16 @@ export class Replays {
       if (Date.now() - atMs <= KEPT_MS) break;
       this.#forget(key);
     }
+    this.#compactLog();
     return before - this.#finished.size;
+  }
+
+  #compactLog(): void {
+    try {
+      this.log?.replace([...this.#finished.keys(), ...this.#running.keys()]);
+    } catch {
+      // The longer log is still true, and a full disk must not keep the node from starting.
+    }
   }
 
   #keep(key: string, reply: Promise<ExecReply>, chars: number): void {
