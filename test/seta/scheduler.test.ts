@@ -169,6 +169,22 @@ test("schedulers agree on groups, which last two hours with no heartbeat", async
   expect(await redis.keys("*seta:*")).toEqual([]);
 });
 
+test("a group that a stale Redis may have revived ends after five idle minutes", async () => {
+  const { api, redis, advance } = await poolOf([4]);
+  await api.allocate("released since", 2);
+  // As a restart from a snapshot does.
+  await redis.hset(POOL_KEY, "replicationId", "another");
+  const groups = async (): Promise<string[]> =>
+    Object.keys((await api.get("/status")).body.active_groups ?? {});
+  await expect.poll(groups).toEqual(["released since"]);
+  await advance(200_000);
+  await expect.poll(async () => (await api.allocate("new", 1)).status).toBe(200);
+  expect(await groups()).toEqual(["released since", "new"]);
+  await advance(100_000);
+  expect(await groups()).toEqual(["new"]);
+  await expect.poll(() => api.freeSlots()).toEqual([3]);
+});
+
 test("loopback needs no key, unless a web page is calling; /v1 always does", async () => {
   const { api } = await poolOf([1]);
   const statusWith = async (headers: Record<string, string>): Promise<number | undefined> => {
@@ -243,6 +259,22 @@ test("a listed node that knows no scheduler joins with the file's url, slots and
   expect((await api.post("/setup_dataset", { dataset_name: "tasks" })).body.success).toBe(true);
   expect(await node.stdout(await node.started("alpha"), "echo hi")).toBe("hi\n");
   expect((await new Api(node.url, KEY).get("/v1/openapi.json")).status).toBe(200);
+});
+
+test("a node's own --slots beats nodes.yaml", async () => {
+  const pool = await Pool.forTest();
+  const scheduler = await pool.addScheduler();
+  const node = await pool.addNode(scheduler.url, { slots: 2 });
+  const port = Number(new URL(scheduler.url).port);
+  const invitation = await fetch(`${node.url}/v1/seta/membership`, {
+    method: "PUT",
+    headers: { "x-api-key": KEY, "content-type": "application/json" },
+    body: JSON.stringify({ scheduler: { port }, apiKey: KEY, url: `${node.url}/`, slots: 7 }),
+  });
+  expect(invitation.status).toBe(204);
+  const nodes = async () => (await new Api(scheduler.url, KEY).get("/v1/status")).body.nodes;
+  // The address was left to the file, and shows that the invitation has been reported.
+  await expect.poll(nodes).toMatchObject([{ url: `${node.url}/`, capacity: { slots: 2 } }]);
 });
 
 test("an invitation that comes during a node's first report does not fail its start", async () => {

@@ -53,7 +53,7 @@ async function serveSeta(app: Server, core: Core, options: Options): Promise<Dae
   app.server.once("listening", () => invite(app, calls, listed, options));
 
   const closing = new AbortController();
-  repeat(() => listGroups(core.database, {}), SWEEP_INTERVAL_MS, closing.signal);
+  repeat(() => listGroups(core.database), SWEEP_INTERVAL_MS, closing.signal);
   return {
     close() {
       closing.abort();

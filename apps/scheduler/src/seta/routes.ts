@@ -45,7 +45,7 @@ export function setaRoutes(routes: FastifyInstance, parts: Parts): void {
   });
 
   routes.get("/status", async () => {
-    const [{ nodes }, groups] = await Promise.all([poolStatus(database), listGroups(database, {})]);
+    const [{ nodes }, groups] = await Promise.all([poolStatus(database), listGroups(database)]);
     return statusOf(listed, nodes, groups);
   });
 

@@ -54,7 +54,13 @@ export const releaseGroup = define<{ taskId: string; leaseId?: string }>(
 
 export const releaseAll = define<object>("ReleaseAll", releaseAllLua)(list(z.string()));
 
-export const listGroups = define<object>("ListGroups", listGroupsLua)(list(Group));
+/** Long enough for most builds, which come between a group's allocation and its first session. */
+const DOUBT_MS = 300_000;
+
+const sweepGroups = define<{ doubtMs: number }>("ListGroups", listGroupsLua)(list(Group));
+
+export const listGroups = (database: Database): Promise<Group[]> =>
+  sweepGroups(database, { doubtMs: DOUBT_MS });
 
 export const claimSlot = define<
   ClaimRequest & {

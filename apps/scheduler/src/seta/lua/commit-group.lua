@@ -25,6 +25,7 @@ for i, seat in ipairs(cjson.decode(redis.call("HGET", key.lease(args.leaseId), "
   group.slots[i] = { nodeId = seat.nodeId, nodeUrl = seat.nodeUrl, slotId = slotId }
 end
 group.allocatedAtUs = realUs
+group.epoch = redis.call("HGET", key.pool, "epoch")
 group.untilMs = #group.slots == 0 and clockMs + args.lifeMs or 0
 saveGroup(group)
 return { slots = group.slots }

@@ -6,6 +6,7 @@
 local SETA_VERSION = 1
 
 -- hash: task_id to the JSON of {version, taskId, leaseId, untilMs, allocatedAtUs? (real),
+--   epoch? (in which it was allocated), idleSinceMs? (only in a later one),
 --   slots: [{nodeId, nodeUrl, slotId}], claims: {lease id: {nodeId, taskNames, atUs, isSurely}}}
 -- A record counts while its lease lives. With no lease yet, or none needed, it counts until untilMs.
 local GROUPS = key.pool .. ":seta:groups"
