@@ -1,4 +1,4 @@
-import { readdir, rm, utimes } from "node:fs/promises";
+import { appendFile, readdir, rm, utimes } from "node:fs/promises";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { openFolderStore, POOL_KEY } from "@slotpool/store";
@@ -91,6 +91,8 @@ test("old blobs stay while a kept run refers to them, or somebody asks for them"
     await put(rig, "asked for"),
   ];
   await put(rig, "unused");
+  // A damaged record neither stops the sweep nor loses its blob.
+  await appendFile(join(rig.dataDir, "store/records/runs/recent/results/0-0.json"), "{{");
   await backdate(rig, (path) => !path.includes("/ended/"));
   await put(rig, "asked for");
   await sweep(rig);

@@ -89,9 +89,9 @@ export async function startCore(
 
 /** Starts the work that time brings, and returns the way to stop it. */
 function startClock(core: Core, logger: Logger): () => Promise<unknown> {
-  const { database, dispatcher, store, manifests, catalog, loader, retentionMs } = core;
+  const { database, dispatcher, store, catalog, loader, retentionMs } = core;
   const stopped = new AbortController();
-  const retention = new Retention(database, store, manifests, stopped.signal);
+  const retention = new Retention(database, store, stopped.signal);
   const tickAndServe = async (): Promise<boolean> => {
     const { abandoned } = await tick(database);
     // Serving the line at each tick makes up for any lost event or failed round.

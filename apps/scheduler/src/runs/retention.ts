@@ -1,18 +1,18 @@
-import { blobsOf, type Digest, RecordedResult } from "@slotpool/protocol";
+import type { Digest } from "@slotpool/protocol";
 import type { Store } from "@slotpool/store";
 import type { Database } from "../redis/database.ts";
 import { keyOf, listKind, resultsPrefixOf } from "./keys.ts";
-import type { Manifests } from "./manifests.ts";
 
 /** A submission touches its blobs no longer than this before it writes its manifest. */
 const SUBMISSION_MS = 3_600_000;
+
+const DIGEST = /(?<=")[0-9a-f]{64}(?=")/g;
 
 /** Removes what has expired. A sweep may stop at any step, and the next one finishes it. */
 export class Retention {
   constructor(
     private readonly database: Database,
     private readonly store: Store,
-    private readonly manifests: Manifests,
     private readonly stopped: AbortSignal,
   ) {}
 
@@ -70,16 +70,15 @@ export class Retention {
   private async blobsOfOldRuns(cutoffMs: number): Promise<Set<Digest>> {
     const { records } = this.store;
     const digests = new Set<Digest>();
+    // Not parsed, so that a damaged record neither stops the sweep nor loses the blobs that it names.
+    const scan = async (key: string): Promise<void> => {
+      this.stopped.throwIfAborted();
+      for (const digest of (await records.read(key))?.match(DIGEST) ?? []) digests.add(digest);
+    };
     for (const [runId, writtenAtMs] of await listKind(records, "manifests")) {
       if (writtenAtMs >= cutoffMs + SUBMISSION_MS) continue;
-      const groups = (await this.manifests.find(runId))?.request.groups ?? [];
-      for (const digest of groups.flatMap(({ task }) => blobsOf(task))) digests.add(digest);
-      for await (const { key } of records.list(resultsPrefixOf(runId))) {
-        this.stopped.throwIfAborted();
-        const text = await records.read(key);
-        const files = text && RecordedResult.parse(JSON.parse(text)).files;
-        if (files) digests.add(files);
-      }
+      await scan(keyOf("manifests", runId));
+      for await (const { key } of records.list(resultsPrefixOf(runId))) await scan(key);
     }
     return digests;
   }
