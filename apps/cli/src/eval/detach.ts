@@ -7,6 +7,7 @@ import { columns } from "../terminal/table.ts";
 import { counted, shellWord } from "../terminal/words.ts";
 import type { Session } from "./backends/backend.ts";
 import { packRun } from "./backends/pack-run.ts";
+import { submitRun } from "./backends/submit-run.ts";
 import { countRollouts } from "./plan.ts";
 import { describeEval, type Prepared } from "./prepare.ts";
 import { freePath } from "./results/folder-name.ts";
@@ -36,7 +37,8 @@ export async function detach(
   }
 
   const target = `${run.run_id}${schedulerFlag(settings.scheduler.url)}`;
-  const status = await client.submitRun(run.run_id, request, signal).catch((error: unknown) => {
+  const submitting = submitRun(settings.scheduler, run.run_id, request, packing);
+  const status = await submitting.catch((error: unknown) => {
     if (signal.aborted || hasCause(error, "scheduler_unreachable", "store_failed")) {
       progress.warn(`The run may have been accepted. To be sure: slotpool runs cancel ${target}`);
     }

@@ -11,6 +11,7 @@ import type { Backend, Session } from "./backend.ts";
 import { Collector, FOLLOW_PATIENCE_MS } from "./collector.ts";
 import { packRun } from "./pack-run.ts";
 import { checkPool, impatientClient, slotsOf } from "./pool-check.ts";
+import { submitRun } from "./submit-run.ts";
 
 /** How long a run outlives an eval that was killed outright. An outage does not count. */
 const ABANDON_AFTER_MS = 300_000;
@@ -49,7 +50,13 @@ async function runOnFarm(
 
   await output.rememberRun(run);
   try {
-    await client.submitRun(run.run_id, { ...request, abandonAfterMs: ABANDON_AFTER_MS }, signal);
+    const scheduler = { ...session.settings.scheduler, patienceMs: FOLLOW_PATIENCE_MS };
+    await submitRun(
+      scheduler,
+      run.run_id,
+      { ...request, abandonAfterMs: ABANDON_AFTER_MS },
+      session,
+    );
     progress.say(`The run is ${run.run_id}.`);
     const { state } = await collector.collectAll(signal);
     await output.forgetRun(run);
