@@ -5,7 +5,7 @@ import { aliases } from "./scripts/workspace.mjs";
 export default defineConfig({
   resolve: { alias: aliases },
   test: {
-    include: ["{apps,packages}/*/src/**/*.test.ts", "{scripts,test}/**/*.test.ts"],
+    include: ["{apps,packages}/*/src/**/*.test.ts", "{bench,scripts,test}/**/*.test.ts"],
     globalSetup: "test/support/global-setup.ts",
     // The default on two cores is one worker, but tests mostly wait for Docker. More than a few
     // would only queue at the one engine.
