@@ -4,7 +4,7 @@ import { startRig } from "../../../../../test/support/scheduler.ts";
 import { submitRun } from "./submit-run.ts";
 
 test("a run that finds the line full says so, and is submitted when there is room", async () => {
-  const rig = await startRig({ maxWaiting: 50 });
+  const rig = await startRig(undefined, { maxWaiting: 50 });
   await report(rig);
   await rig.client.submitRun("first", runOf(50));
   const said: string[] = [];
