@@ -7,6 +7,7 @@ import { z } from "zod";
 const CAUSES = {
   invalid_request: { status: 400, retry: false },
   unauthorized: { status: 401, retry: false },
+  forbidden: { status: 403, retry: false },
   not_found: { status: 404, retry: false },
   conflict: { status: 409, retry: false },
   too_large: { status: 413, retry: false },
