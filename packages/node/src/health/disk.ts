@@ -7,14 +7,18 @@ const FULL = { bytes: 16 * MIB, part: 0.01 };
 /** What a sandbox may write and still not be blamed for a full disk. */
 const FAIR_USE = { bytes: 10 * 1024 * MIB, part: 0.25 };
 const FULL_INODES = 16;
+const RESERVE_FACTOR = 2;
 
 export const NO_SPACE = /no space left on device/i;
 
 type Mark = typeof LOW;
 
-interface Space {
+export interface Space {
   freeBytes: number;
   totalBytes: number;
+  freeInodes: number;
+  /** 0 on a file system with no limit on its files. */
+  totalInodes: number;
 }
 
 /** The file system of a folder. One that this process cannot see never counts as short of space. */
@@ -59,17 +63,29 @@ export class Disk {
     );
   }
 
+  /** How much must be freed for the disk to be well clear of the mark at which work stops. */
+  shortfallBytes(): number {
+    const space = this.#space();
+    return space ? Math.max(0, RESERVE_FACTOR * bytesOf(LOW, space) - space.freeBytes) : 0;
+  }
+
   /** Synchronous, since it takes microseconds and every command's result waits for it. */
-  #space(): Space | undefined {
+  space(): Space | undefined {
     if (this.folder === undefined) return undefined;
     try {
       const { bsize, blocks, bavail, files, ffree } = statfsSync(this.folder);
-      // A file system with no limit on its files counts none.
-      const hasInodes = files === 0 || ffree >= FULL_INODES;
-      return { freeBytes: hasInodes ? bavail * bsize : 0, totalBytes: blocks * bsize };
+      const bytes = { freeBytes: bavail * bsize, totalBytes: blocks * bsize };
+      return { ...bytes, freeInodes: ffree, totalInodes: files };
     } catch {
       return undefined;
     }
+  }
+
+  /** With no inodes left, no byte is of use. */
+  #space(): Space | undefined {
+    const space = this.space();
+    const lacksInodes = space && space.totalInodes > 0 && space.freeInodes < FULL_INODES;
+    return lacksInodes ? { ...space, freeBytes: 0 } : space;
   }
 }
 
