@@ -49,7 +49,7 @@ export async function planTasks(
   };
 }
 
-function obstacleTo(
+export function obstacleTo(
   task: TaskSource,
   { terminal_env: { agent, env } }: EvalConfig,
   { variables }: RolloutSecrets,
@@ -85,7 +85,7 @@ function nothingToRun(path: string, config: EvalConfig, example?: SkippedTask): 
 }
 
 /** A warning that many tasks share is given once. */
-function warningsOf(tasks: readonly TaskSource[]): string[] {
+export function warningsOf(tasks: readonly TaskSource[]): string[] {
   const shared = new Map<string, { first: string; others: number }>();
   for (const { name, warnings } of tasks) {
     for (const warning of warnings) {

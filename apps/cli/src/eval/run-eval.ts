@@ -2,7 +2,7 @@ import { hasCause, SlotpoolError } from "@slotpool/protocol";
 import { interruptibly } from "../terminal/interrupt.ts";
 import { counted } from "../terminal/words.ts";
 import type { Backend } from "./backends/backend.ts";
-import { openFarm } from "./backends/farm.ts";
+import { openBackend } from "./backends/open.ts";
 import { unsavedKeys } from "./config/load.ts";
 import { detach } from "./detach.ts";
 import { Progress } from "./display/progress.ts";
@@ -67,7 +67,7 @@ export async function runEval(request: EvalRequest): Promise<number> {
   });
 }
 
-/** Checks the model, then opens the engine or the pool. Loads only what the eval needs. */
+/** Checks the model, then opens the engine or the pool. */
 async function preflight(
   { loaded, settings }: Prepared,
   { skipModelCheck }: EvalRequest,
@@ -84,18 +84,7 @@ async function preflight(
       throw new SlotpoolError(error.code, `${error.message} ${hint}`);
     });
   }
-  switch (envType) {
-    case "docker":
-      return (await import("./backends/docker.ts")).openDocker();
-    case "remote_docker":
-      return (await import("./backends/remote-docker.ts")).openRemoteDocker(
-        settings,
-        signal,
-        (message) => progress.warn(message),
-      );
-    case "farm":
-      return openFarm(settings, signal);
-  }
+  return openBackend(envType, settings, signal, (message) => progress.warn(message));
 }
 
 function announcement({ work, earlier, settings }: Prepared, backend?: Backend): string[] {

@@ -8,6 +8,7 @@ import {
   failedResult,
   type Lease,
   type Pool,
+  prospectOf,
   type RolloutResult,
   requirementsFor,
   shouldRetry,
@@ -107,7 +108,13 @@ async function attemptOnce(
     trial.taskDigest ??= taskDigest(task);
     const requires = requirementsFor(task.image, settings.standing.requires);
     lease = await pool.acquire(
-      { ...settings.standing, requires, resources: task.resources, label: trial.uid },
+      {
+        ...settings.standing,
+        requires,
+        resources: task.resources,
+        label: trial.uid,
+        expects: prospectOf(task),
+      },
       { signal, onWait: ({ reason }) => progress.waiting(reason) },
     );
   } catch (error) {
