@@ -7,7 +7,8 @@ import type { Records } from "./subject.ts";
 const PRIMARY =
   /^(pool|nodes:(seen|lost|drained)|runners:seen|runs:admitted|(node|lease|run|ticket):[^:]+)$/;
 /** Their members are implied, but not their scores or values. */
-const MEMBERS_ONLY = /^lane:|:(free|deadlines|changed|capacity|failures|secrets)$|^runs(:ended)?$/;
+const MEMBERS_ONLY =
+  /^lane:|:(free|deadlines|changed|capacity|failures|secrets)$|^runs(:ended)?$|^tenant:.*:runs$/;
 const COUNTERS = /^(used|waiting)/;
 
 /** What the counters and indexes should hold, as values by "<key> <field>". */
@@ -108,9 +109,10 @@ function implyRuns(implied: Implied, records: Records, state: State): void {
     else implyLane(implied, String(demand), id);
   }
   for (const [id, run] of Object.entries(state.runs)) {
-    const { state: stated, isSummary } = records[`run:${id}`] ?? {};
+    const { state: stated, isSummary, tenant } = records[`run:${id}`] ?? {};
     assert(isOver(run) === (stated === "finished" || stated === "cancelled"), `${id} is ${stated}`);
     implied.put("runs", id);
+    implied.put(`tenant:${tenant}:runs`, id);
     implied.put(isOver(run) ? "runs:ended" : "runs:live", id);
     if (!isOver(run)) implied.put(`run:${id}:secrets`, "value");
     if (stated === "running" && run.abandonAfterMs < Infinity) implied.put("runs:deadlines", id);

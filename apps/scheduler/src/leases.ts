@@ -2,11 +2,12 @@ import {
   fromWireError,
   type LeaseReply,
   type LeaseRequest,
+  type RenewalReply,
   SlotpoolError,
 } from "@slotpool/protocol";
 import type { z } from "zod";
 import { BOUNDS, MAX_LEASE_LIFE_MS } from "./bounds.ts";
-import type { Core, Poll } from "./core.ts";
+import type { Core, Poll, Scope } from "./core.ts";
 import { type Demand, encodeDemand, grantOf } from "./plan/demand.ts";
 import type { ReplyOf } from "./redis/scripts.ts";
 
@@ -59,6 +60,24 @@ export async function askLease(
   const granted = lease.terms;
   const grants = lease.seats.map((seat) => grantOf(leaseId, demand, seat, granted));
   return { state: "granted", grants, ttlMs: granted.ttlMs };
+}
+
+/** Another tenant's lease is answered as one that the scheduler never had. */
+export function renewLeases(
+  { database }: Core,
+  leaseIds: string[],
+  tenant: Scope,
+): Promise<RenewalReply> {
+  return database.run("renewLeases", { leaseIds, tenant: tenant ?? undefined });
+}
+
+export async function releaseLease(
+  { database }: Core,
+  leaseId: string,
+  tenant: Scope,
+): Promise<void> {
+  if (await database.run("releaseLease", { leaseId, tenant: tenant ?? undefined })) return;
+  throw new SlotpoolError("not_found", `Tenant ${tenant} has no lease ${leaseId}.`);
 }
 
 function refusal(

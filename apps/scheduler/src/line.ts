@@ -1,11 +1,15 @@
 import type { LineStatus } from "@slotpool/protocol";
-import type { Core } from "./core.ts";
+import type { Core, Scope } from "./core.ts";
 import { decodeDemand } from "./plan/demand.ts";
 import { inOrder } from "./plan/plan-line.ts";
 
 const ENTRIES_READ = 1000;
 
-export async function lineStatus({ database, dispatcher }: Core): Promise<LineStatus> {
+/** A tenant sees its own entries alone, at their places in the whole line. */
+export async function lineStatus(
+  { database, dispatcher }: Core,
+  scope: Scope = null,
+): Promise<LineStatus> {
   const line = await database.run("readLine", { limit: ENTRIES_READ });
   const lanes = line.lanes.map((lane) => ({ ...lane, demand: decodeDemand(lane.id) }));
   const tenantSlots = new Map(Object.entries(line.tenantSlots));
@@ -27,7 +31,8 @@ export async function lineStatus({ database, dispatcher }: Core): Promise<LineSt
       waitedMs: Math.max(Math.round((line.nowUs - entry.arrivedUs) / 1000), 0),
       reason: dispatcher.reasonFor(lane.id),
     };
-    entries.set(id + lane.id, { ...shown, slots: shown.slots + slots * units });
+    if ((scope ?? tenant) === tenant)
+      entries.set(id + lane.id, { ...shown, slots: shown.slots + slots * units });
     place += units;
   }
   return { entries: [...entries.values()], waiting: line.waiting };

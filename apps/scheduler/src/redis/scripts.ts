@@ -186,11 +186,11 @@ export const SCRIPTS = {
     refuseEntries,
   )(z.boolean()),
 
-  renewLeases: script<{ leaseIds: string[] }>(renewLeases)(Stop),
+  renewLeases: script<{ leaseIds: string[]; tenant?: string }>(renewLeases)(Stop),
 
   reclaimLeases: script<{ leases: HeldLease[]; leaseTtlMs: number }>(reclaimLeases)(z.boolean()),
 
-  releaseLease: script<{ leaseId: string }>(releaseLease)(z.boolean()),
+  releaseLease: script<{ leaseId: string; tenant?: string }>(releaseLease)(z.boolean()),
 
   admitRun: script<{ runId: string; total: number; demands: string[]; maxWaiting: number }>(
     admitRun,
@@ -212,16 +212,23 @@ export const SCRIPTS = {
     "begun",
   )(z.object({ run: RunRecord, isNew: z.boolean() })),
 
-  followRun: script<{ runId: string; cursor: number; epoch?: string; limit: number }>(followRun)(
+  followRun: script<{
+    runId: string;
+    cursor: number;
+    epoch?: string;
+    limit: number;
+    tenant?: string;
+  }>(followRun)(
     z.object({
       run: RunRecord.optional(),
+      isForeign: z.boolean().optional(),
       epoch: z.string(),
       from: z.int(),
       rollouts: list(stored),
     }),
   ),
 
-  listRuns: script<{ offset: number; limit: number }>(listRuns)(
+  listRuns: script<{ offset: number; limit: number; tenant?: string }>(listRuns)(
     z.object({ runs: list(RunRecord), total: z.int(), epoch: z.string(), hasHistory: z.boolean() }),
   ),
 

@@ -11,7 +11,7 @@ import type { Blobs } from "@slotpool/store";
 import pLimit from "p-limit";
 import type { z } from "zod";
 import { BOUNDS } from "../bounds.ts";
-import type { Core, Poll } from "../core.ts";
+import type { Core, Poll, Scope } from "../core.ts";
 import type { ArgsOf, ReplyOf, RunRecord } from "../redis/scripts.ts";
 import { batchesOf } from "./batches.ts";
 import { type Group, Layout } from "./layout.ts";
@@ -45,9 +45,9 @@ export async function submitRun(
     }
     await core.catalog.accept(runId, secrets);
   }
-  if (!(await read(core, runId)).run) await core.loader.load(runId, manifest);
+  if (!(await read(core, runId, null)).run) await core.loader.load(runId, manifest);
   await core.dispatcher.chore.wake();
-  return runStatus(core, runId);
+  return runStatus(core, runId, request.tenant);
 }
 
 async function admit(
@@ -66,12 +66,20 @@ async function admit(
   );
 }
 
-export async function runStatus(core: Core, runId: string): Promise<RunStatus> {
-  return statusOf(core, (await find(core, runId)).run);
+export async function runStatus(
+  core: Core,
+  runId: string,
+  tenant: Scope = null,
+): Promise<RunStatus> {
+  return statusOf(core, (await find(core, runId, tenant)).run);
 }
 
-export async function runManifest(core: Core, runId: string): Promise<RunManifest> {
-  const { createdAtMs } = await runStatus(core, runId);
+export async function runManifest(
+  core: Core,
+  runId: string,
+  tenant: Scope = null,
+): Promise<RunManifest> {
+  const { createdAtMs } = await runStatus(core, runId, tenant);
   const { metadata, config, groups } = (await core.manifests.get({ runId, createdAtMs })).request;
   const named = groups.map(({ task, rollouts }) => ({ taskName: task.name, rollouts }));
   return { metadata, config, groups: named };
@@ -80,16 +88,24 @@ export async function runManifest(core: Core, runId: string): Promise<RunManifes
 export async function listRuns(
   core: Core,
   page: { offset: number; limit: number },
+  tenant: Scope = null,
 ): Promise<RunList> {
-  const { runs, total, epoch, hasHistory } = await core.database.run("listRuns", page);
+  const { runs, total, epoch, hasHistory } = await core.database.run("listRuns", {
+    ...page,
+    tenant: tenant ?? undefined,
+  });
   if (hasHistory) return { runs: runs.map((run) => statusOf(core, run)), total };
   await core.loader.loadHistory(epoch);
-  return listRuns(core, page);
+  return listRuns(core, page, tenant);
 }
 
-export async function cancelRun(core: Core, runId: string): Promise<RunStatus> {
+export async function cancelRun(
+  core: Core,
+  runId: string,
+  tenant: Scope = null,
+): Promise<RunStatus> {
   const { database, catalog } = core;
-  await find(core, runId);
+  await find(core, runId, tenant);
   // Redis first, so that the work stops even while the store is full.
   const { run } = await database.run("cancelRun", { runId });
   if (run?.endedAtMs === undefined) {
@@ -97,7 +113,7 @@ export async function cancelRun(core: Core, runId: string): Promise<RunStatus> {
     // Redis may have been lost, and rebuilt from the store, just before that write.
     await database.run("cancelRun", { runId });
   }
-  return run ? statusOf(core, run) : runStatus(core, runId);
+  return run ? statusOf(core, run) : runStatus(core, runId, tenant);
 }
 
 /** The results from `cursor` on. With none yet, waits for one, unless none can come. */
@@ -106,11 +122,12 @@ export async function resultsPage(
   runId: string,
   position: { cursor: number; epoch?: string },
   { waitMs, signal, hurry }: Poll,
+  tenant: Scope = null,
 ): Promise<ResultsPage> {
   const untilMs = performance.now() + waitMs;
   using changes = core.events.watch(`run ${runId}`);
   for (;;) {
-    const { run, rollouts, from, epoch } = await find(core, runId, {
+    const { run, rollouts, from, epoch } = await find(core, runId, tenant, {
       ...position,
       limit: RESULTS_PER_PAGE,
     });
@@ -127,23 +144,29 @@ export async function resultsPage(
   }
 }
 
-type Range = Omit<ArgsOf<"followRun">, "runId">;
+type Range = Omit<ArgsOf<"followRun">, "runId" | "tenant">;
 type Page = ReplyOf<"followRun">;
 
 function read(
   { database }: Core,
   runId: string,
+  tenant: Scope,
   range: Range = { cursor: 0, limit: 0 },
 ): Promise<Page> {
-  return database.run("followRun", { runId, ...range });
+  return database.run("followRun", { runId, ...range, tenant: tenant ?? undefined });
 }
 
 /** Only the store can say that a run does not exist. */
-async function find(core: Core, runId: string, range?: Range): Promise<Page & { run: RunRecord }> {
+async function find(
+  core: Core,
+  runId: string,
+  tenant: Scope,
+  range?: Range,
+): Promise<Page & { run: RunRecord }> {
   for (;;) {
-    const page = await read(core, runId, range);
+    const page = await read(core, runId, tenant, range);
     if (page.run) return { ...page, run: page.run };
-    if (!(await core.loader.load(runId))) {
+    if (page.isForeign || !(await core.loader.load(runId))) {
       throw new SlotpoolError("not_found", `There is no run ${runId}. GET /v1/runs lists them.`);
     }
   }

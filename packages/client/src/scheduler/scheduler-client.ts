@@ -48,88 +48,88 @@ interface Poll {
 /** One method for each route of the scheduler. */
 export class SchedulerClient {
   readonly blobs: RemoteBlobs;
-  readonly #peer: Peer;
+  readonly peer: Peer;
 
   constructor({ url, apiKey, patienceMs = DEFAULT_PATIENCE_MS }: SchedulerClientOptions) {
     splitUrls(url);
     const unreachable = "scheduler_unreachable";
-    this.#peer = { name: "the scheduler", url, apiKey, unreachable, patienceMs };
-    this.blobs = new RemoteBlobs(this.#peer);
+    this.peer = { name: "the scheduler", url, apiKey, unreachable, patienceMs };
+    this.blobs = new RemoteBlobs(this.peer);
   }
 
   /** Opens the pool's nodes too. */
   get apiKey(): string {
-    return this.#peer.apiKey;
+    return this.peer.apiKey;
   }
 
   status(signal?: AbortSignal): Promise<PoolStatus> {
-    return callJson(this.#peer, { method: "GET", path: "/v1/status", signal }, PoolStatus);
+    return callJson(this.peer, { method: "GET", path: "/v1/status", signal }, PoolStatus);
   }
 
   /** Who waits, at which place, and why. */
   line(signal?: AbortSignal): Promise<LineStatus> {
-    return callJson(this.#peer, { method: "GET", path: "/v1/line", signal }, LineStatus);
+    return callJson(this.peer, { method: "GET", path: "/v1/line", signal }, LineStatus);
   }
 
   /** The node keeps its leases and gets no more, until it is restored. */
   drainNode(nodeId: string, signal?: AbortSignal): Promise<void> {
     const path = `${pathOf("nodes", nodeId)}/drain`;
-    return callVoid(this.#peer, { method: "POST", path, signal });
+    return callVoid(this.peer, { method: "POST", path, signal });
   }
 
   restoreNode(nodeId: string, signal?: AbortSignal): Promise<void> {
     const path = `${pathOf("nodes", nodeId)}/restore`;
-    return callVoid(this.#peer, { method: "POST", path, signal });
+    return callVoid(this.peer, { method: "POST", path, signal });
   }
 
   reportNode(report: NodeReport, signal?: AbortSignal): Promise<NodeReportReply> {
-    return callJson(this.#peer, heartbeat("/v1/nodes/report", report, signal), NodeReportReply);
+    return callJson(this.peer, heartbeat("/v1/nodes/report", report, signal), NodeReportReply);
   }
 
   /** Joins the line, or asks again. Throws `never_fits`, or `lease_ended` once the id is spent. */
   askLease(leaseId: string, request: LeaseRequest, poll: Poll): Promise<LeaseReply> {
     const call = longPoll({ method: "PUT", path: pathOf("leases", leaseId), json: request }, poll);
-    return callJson(this.#peer, call, LeaseReply);
+    return callJson(this.peer, call, LeaseReply);
   }
 
   renewLeases(leaseIds: string[], signal?: AbortSignal): Promise<RenewalReply> {
-    return callJson(this.#peer, heartbeat("/v1/leases/renew", { leaseIds }, signal), RenewalReply);
+    return callJson(this.peer, heartbeat("/v1/leases/renew", { leaseIds }, signal), RenewalReply);
   }
 
   /** Tells the scheduler of the leases that a renewal called `unknown`. */
   async reclaimLeases(held: HeldLease[], signal?: AbortSignal): Promise<void> {
     for (let from = 0; from < held.length; from += MAX_RECLAIMS) {
       const leases = held.slice(from, from + MAX_RECLAIMS);
-      await callVoid(this.#peer, heartbeat("/v1/leases/reclaim", { leases }, signal));
+      await callVoid(this.peer, heartbeat("/v1/leases/reclaim", { leases }, signal));
     }
   }
 
   /** Gives the slots back, or leaves the line. */
   releaseLease(leaseId: string, signal?: AbortSignal): Promise<void> {
-    return callVoid(this.#peer, { method: "DELETE", path: pathOf("leases", leaseId), signal });
+    return callVoid(this.peer, { method: "DELETE", path: pathOf("leases", leaseId), signal });
   }
 
   submitRun(runId: string, request: RunRequest, signal?: AbortSignal): Promise<RunStatus> {
     const path = pathOf("runs", runId);
-    return callJson(this.#peer, { method: "PUT", path, json: request, signal }, RunStatus);
+    return callJson(this.peer, { method: "PUT", path, json: request, signal }, RunStatus);
   }
 
   runStatus(runId: string, signal?: AbortSignal): Promise<RunStatus> {
-    return callJson(this.#peer, { method: "GET", path: pathOf("runs", runId), signal }, RunStatus);
+    return callJson(this.peer, { method: "GET", path: pathOf("runs", runId), signal }, RunStatus);
   }
 
   runManifest(runId: string, signal?: AbortSignal): Promise<RunManifest> {
     const path = `${pathOf("runs", runId)}/manifest`;
-    return callJson(this.#peer, { method: "GET", path, signal }, RunManifest);
+    return callJson(this.peer, { method: "GET", path, signal }, RunManifest);
   }
 
   listRuns(page: { offset?: number; limit?: number } = {}, signal?: AbortSignal): Promise<RunList> {
-    return callJson(this.#peer, { method: "GET", path: "/v1/runs", query: page, signal }, RunList);
+    return callJson(this.peer, { method: "GET", path: "/v1/runs", query: page, signal }, RunList);
   }
 
   cancelRun(runId: string, signal?: AbortSignal): Promise<RunStatus> {
     const path = `${pathOf("runs", runId)}/cancel`;
-    return callJson(this.#peer, { method: "POST", path, signal }, RunStatus);
+    return callJson(this.peer, { method: "POST", path, signal }, RunStatus);
   }
 
   /** Results from `cursor` on. With none yet, waits up to `waitMs` for one. Prefer `follow`. */
@@ -139,7 +139,7 @@ export class SchedulerClient {
   ): Promise<ResultsPage> {
     const path = `${pathOf("runs", runId)}/results`;
     const call = longPoll({ method: "GET", path, query: { cursor, epoch } }, poll);
-    return callJson(this.#peer, call, ResultsPage);
+    return callJson(this.peer, call, ResultsPage);
   }
 
   /**
@@ -163,25 +163,25 @@ export class SchedulerClient {
   }
 
   reportRunner(report: RunnerReport, signal?: AbortSignal): Promise<RunnerReportReply> {
-    return callJson(this.#peer, heartbeat("/v1/runners/report", report, signal), RunnerReportReply);
+    return callJson(this.peer, heartbeat("/v1/runners/report", report, signal), RunnerReportReply);
   }
 
   /** Throws `lease_ended` if the attempt is over, and `conflict` if it has another claim. */
   claimAttempt(leaseId: string, claim: Claim, signal?: AbortSignal): Promise<Attempt> {
     const path = `${pathOf("attempts", leaseId)}/claim`;
-    return callJson(this.#peer, { method: "POST", path, json: claim, signal }, Attempt);
+    return callJson(this.peer, { method: "POST", path, json: claim, signal }, Attempt);
   }
 
   /** Throws `lease_ended` if the attempt ended before its result came. */
   finishAttempt(leaseId: string, outcome: AttemptOutcome, signal?: AbortSignal): Promise<void> {
     const path = `${pathOf("attempts", leaseId)}/result`;
-    return callVoid(this.#peer, { method: "POST", path, json: outcome, signal });
+    return callVoid(this.peer, { method: "POST", path, json: outcome, signal });
   }
 
   /** Returns the rollout to the line, without counting this attempt. */
   handBackAttempt(leaseId: string, claim: Claim, signal?: AbortSignal): Promise<void> {
     const path = `${pathOf("attempts", leaseId)}/hand-back`;
-    return callVoid(this.#peer, { method: "POST", path, json: claim, signal });
+    return callVoid(this.peer, { method: "POST", path, json: claim, signal });
   }
 }
 

@@ -8,7 +8,7 @@ for _, run in ipairs(args.runs) do
     redis.call("HSET", key.run(run.id), "version", FORMAT_VERSION, "isSummary", 1, "name", run.name,
       "tenant", run.tenant, "priority", run.priority, "state", run.state, "total", run.total,
       "createdAtMs", run.createdAtMs, "endedAtMs", run.endedAtMs, "arrivedUs", 0)
-    redis.call("ZADD", key.runs, run.createdAtMs, run.id)
+    listRun(run.id, run.tenant, run.createdAtMs)
     redis.call("ZADD", key.endedRuns, run.endedAtMs, run.id)
     announce("run " .. run.id)
   end

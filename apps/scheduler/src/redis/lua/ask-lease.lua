@@ -18,6 +18,8 @@ if isNew then
   lease = readHash(key.lease(id))
 end
 
+args.tenant = string.match(args.demand, '"tenant":"([^"]*)"')
+if isForeign(lease) then return { state = "conflict" } end
 if lease.state == "ended" then return { state = "ended", error = endOf(lease) } end
 if lease.adopted then
   -- Its request was lost, so this one is checked against what it holds.

@@ -20,7 +20,7 @@ if args.abandonAfterMs then
   redis.call("ZADD", key.runDeadlines, clockMs + args.abandonAfterMs, id)
 end
 redis.call("SET", key.secrets(id), args.secrets)
-redis.call("ZADD", key.runs, args.createdAtMs, id)
+listRun(id, args.tenant, args.createdAtMs)
 redis.call("SADD", key.liveRuns, id)
 for _, batch in ipairs(args.batches) do addTicket(id, arrivedUs, batch.demand, batch.from, batch.stop) end
 return { run = statusOf(id), isNew = true }

@@ -8,7 +8,7 @@ local function named(before, after)
 end
 
 local key = {
-  -- hash: version, createdAtMs (real), clockMs, tickedAtMs (real), nodesEpoch, nodesRevision,
+  -- hash: version, storeId, createdAtMs (real), clockMs, tickedAtMs (real), nodesEpoch, nodesRevision,
   -- waitingLeases, waitingRollouts, turn:<name> (when last taken); of the epoch: epoch,
   -- replicationId, isRebuilding, adoptsUntilMs, settlesAtMs (after a loss), hasHistory
   pool = POOL,
@@ -42,6 +42,7 @@ local key = {
   leaseDeadlines = POOL .. ":leases:deadlines", -- zset: lease id by its expiry
 
   runs = POOL .. ":runs", -- zset: run id by its creation (real)
+  runsOf = named("tenant", ":runs"), -- zset: the same, for one tenant
   liveRuns = POOL .. ":runs:live", -- set: runs that lack a result
   endedRuns = POOL .. ":runs:ended", -- zset: run id by its end (real)
   admissions = POOL .. ":runs:admitted", -- zset: "<rollouts> <run id>" by when its room lapses

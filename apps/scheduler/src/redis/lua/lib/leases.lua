@@ -27,6 +27,13 @@ end
 
 local function isLive(lease) return lease ~= nil and lease.state ~= "ended" end
 
+-- Whether the caller acts for one tenant (args.tenant), and the lease is not that tenant's to touch.
+-- An attempt is its runner's alone.
+local function isForeign(lease)
+  if not args.tenant or not lease or not lease.demand then return false end
+  return lease.runId ~= nil or string.match(lease.demand, '"tenant":"([^"]*)"') ~= args.tenant
+end
+
 -- Whether Redis may have lost some or all of what it knew of a lease.
 local function isForgotten(lease)
   return (lease == nil or lease.state == "granted" and lease.adopted == "partly") and mayAdopt()
@@ -114,7 +121,9 @@ local function renewAll(ids)
   local stop, unknown = {}, {}
   for _, id in ipairs(ids) do
     local lease = readHash(key.lease(id))
-    if needsReclaim(lease) then
+    if isForeign(lease) then
+      stop[#stop + 1] = { leaseId = id, error = endOf(nil) }
+    elseif needsReclaim(lease) then
       unknown[#unknown + 1] = id
       if lease then renew(id, lease) end
     elseif isLive(lease) then

@@ -36,8 +36,15 @@ end
 
 local function isLiveRun(runId) return redis.call("SISMEMBER", key.liveRuns, runId) == 1 end
 
+local function listRun(runId, tenant, createdAtMs)
+  redis.call("ZADD", key.runs, createdAtMs, runId)
+  redis.call("ZADD", key.runsOf(tenant), createdAtMs, runId)
+end
+
 -- Leaves nothing of a run in Redis.
 local function dropRun(runId)
+  local tenant = redis.call("HGET", key.run(runId), "tenant")
+  if tenant then redis.call("ZREM", key.runsOf(tenant), runId) end
   for _, id in ipairs(redis.call("HVALS", key.attempts(runId))) do
     closeLease(id, readHash(key.lease(id)), "lease_ended", "Its run is over.")
   end

@@ -1,0 +1,3 @@
+import type { Row } from "../lib/row.ts";
+
+export const poolRows: Row[] = [];
