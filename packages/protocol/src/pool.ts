@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { NetworkMode } from "./network.ts";
 import { Expectation } from "./prospect.ts";
 import {
   Id,
@@ -25,6 +26,8 @@ export const Requirements = z.object({
   architecture: z.string().min(1).max(80).optional(),
   labels: Labels.optional(),
   nodeId: Id.optional(),
+  /** The network modes that the node must enforce. */
+  networks: z.array(NetworkMode).max(8).optional(),
 });
 export type Requirements = z.infer<typeof Requirements>;
 
