@@ -1,6 +1,7 @@
 import type { Readable } from "node:stream";
 import {
   API_KEY_HEADER,
+  type ApiKey,
   type Cause,
   ErrorReply,
   fromWireError,
@@ -11,6 +12,8 @@ import { Agent, type Dispatcher, request } from "undici";
 import type { z } from "zod";
 import { Addresses } from "./addresses.ts";
 import { Backoff } from "./backoff.ts";
+import { connect, tlsAdvice } from "./http-connect.ts";
+import { credentialFor } from "./http-credential.ts";
 import { Upload } from "./upload.ts";
 
 const REPLY_TIMEOUT_MS = 30_000;
@@ -19,14 +22,16 @@ const MAX_ERROR_BYTES = 1024 * 1024;
 const MAX_JSON_BYTES = 256 * 1024 * 1024;
 
 // undici's own timeouts would cut long polls and quiet commands; each call sets its own instead.
-const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0, connectTimeout: 5000 });
+const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0, connect });
 
 export interface Peer {
   /** For messages: "the scheduler", "node n1". */
   name: string;
   /** Or several, joined by commas, of daemons that can stand in for each other. */
   url: string;
-  apiKey: string;
+  apiKey: ApiKey;
+  /** Set for a node manager, which is then sent a pass for itself and not the key. */
+  nodeId?: string;
   /** The cause when it does not answer. */
   unreachable: Cause;
   /** How long to keep trying while it does not answer or asks us to wait. */
@@ -47,7 +52,7 @@ export interface Call {
   patienceMs?: number;
 }
 
-export { Backoff };
+export { Backoff, connect, credentialFor };
 
 export type ReplyBody = Dispatcher.ResponseData["body"];
 
@@ -84,9 +89,10 @@ export function parseReply<T>(peer: Peer, call: Call, text: string, schema: z.Zo
 /** The error for a connection that failed, before its reply or within it. */
 export function unreachable(peer: Peer, error: unknown): SlotpoolError {
   const reason = (error as NodeJS.ErrnoException).code ?? messageOf(error);
+  const advice = tlsAdvice(reason, peer.url) ?? "Start it, or correct the address.";
   return new SlotpoolError(
     peer.unreachable,
-    `Cannot reach ${peer.name} at ${peer.url} (${reason}). Start it, or correct the address.`,
+    `Cannot reach ${peer.name} at ${peer.url} (${reason}). ${advice}`,
     { cause: error },
   );
 }
@@ -217,14 +223,7 @@ function urlOf(peer: Peer, call: Call): URL {
 }
 
 function headersOf(peer: Peer, call: Call): Record<string, string> {
-  if (/[^\x20-\x7e\xa0-\xff]/.test(peer.apiKey)) {
-    throw new SlotpoolError(
-      "invalid_config",
-      `The API key for ${peer.name} holds a line break, or another character that HTTP cannot ` +
-        "carry. Remove it from SLOTPOOL_API_KEY or terminal_env.runtime.node_api_key.",
-    );
-  }
-  const headers: Record<string, string> = { [API_KEY_HEADER]: peer.apiKey };
+  const headers: Record<string, string> = { [API_KEY_HEADER]: credentialFor(peer) };
   if (call.stream) headers["content-type"] = "application/octet-stream";
   else if (call.json !== undefined) headers["content-type"] = "application/json";
   return headers;
@@ -260,7 +259,7 @@ async function refusal(peer: Peer, call: Call, reply: Dispatcher.ResponseData): 
     throw new SlotpoolError(
       "unauthorized",
       `The API key was refused by ${peer.name} at ${peer.url}. Give the key that it was started ` +
-        "with, in SLOTPOOL_API_KEY or as terminal_env.runtime.node_api_key.",
+        "with, or one from `slotpool keys` that is not revoked, in SLOTPOOL_API_KEY or as terminal_env.runtime.node_api_key.",
     );
   }
   if (call.method === "HEAD" && statusCode === 404) {

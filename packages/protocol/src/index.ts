@@ -2,6 +2,7 @@ export * from "./announcement.ts";
 export * from "./blobs.ts";
 export * from "./errors.ts";
 export * from "./images.ts";
+export * from "./key-ring.ts";
 export * from "./keys.ts";
 export * from "./network.ts";
 export * from "./node-api.ts";

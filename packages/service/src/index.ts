@@ -1,3 +1,8 @@
+export * from "./access/guard.ts";
+export * from "./access/key-file.ts";
+export { type Caller, sharedKey } from "./access/keys.ts";
+export { DEFAULT_REQUESTS_PER_SECOND } from "./access/rate-limit.ts";
+export * from "./access/throttle.ts";
 export * from "./fastapi/fields.ts";
 export * from "./fastapi/http-error.ts";
 export * from "./fastapi/routes.ts";
@@ -7,4 +12,5 @@ export * from "./metrics.ts";
 export * from "./repeat.ts";
 export * from "./server.ts";
 export * from "./seta-link.ts";
+export type { TlsFiles } from "./tls.ts";
 export * from "./yaml-file.ts";

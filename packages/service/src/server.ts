@@ -1,6 +1,6 @@
 import type { AddressInfo } from "node:net";
-import swagger from "@fastify/swagger";
-import { messageOf, SlotpoolError } from "@slotpool/protocol";
+import type { Server as TlsServer } from "node:tls";
+import { type ApiKey, messageOf, SlotpoolError } from "@slotpool/protocol";
 import Fastify, {
   type FastifyBaseLogger,
   type FastifyInstance,
@@ -11,19 +11,25 @@ import Fastify, {
   type RawServerDefault,
 } from "fastify";
 import {
-  jsonSchemaTransform,
   serializerCompiler,
   validatorCompiler,
   type ZodTypeProvider,
 } from "fastify-type-provider-zod";
 import type { Registry } from "prom-client";
+import { ANY_ROLE, guardRoutes } from "./access/guard.ts";
+import { Keys } from "./access/keys.ts";
 import { replyWithErrors } from "./error-replies.ts";
-import { Keys, requireKey } from "./keys.ts";
+import { parseJsonBodies } from "./json-body.ts";
 import { type ListenAddress, urlOf } from "./listen-address.ts";
+import { describeRoutes } from "./openapi.ts";
+import { readCertificate, type TlsFiles } from "./tls.ts";
 
 declare module "fastify" {
   interface FastifyInstance {
     keys: Keys;
+    isTls: boolean;
+    /** Aborts when the server closes. */
+    closed: AbortSignal;
     /** Each adds fields to the reply of `/health`, which anybody can read. */
     healthDetails: (() => Promise<object>)[];
   }
@@ -37,10 +43,17 @@ export type Server = FastifyInstance<
   ZodTypeProvider
 >;
 
-export interface ServerOptions {
-  title: string;
+export interface ListenerOptions {
   listen: ListenAddress;
-  apiKey: string;
+  /** With it, the server speaks HTTPS alone. */
+  tls?: TlsFiles;
+  /** For each key, and for each address that sends none. 0 is no limit. */
+  requestsPerSecond?: number;
+}
+
+export interface ServerOptions extends ListenerOptions {
+  title: string;
+  apiKey: ApiKey;
   logger: FastifyBaseLogger;
   metrics: Registry;
 }
@@ -53,12 +66,15 @@ export interface Daemon {
 }
 
 /**
- * A server with what every daemon has: the key check, error replies, `/health`, `/metrics` and
+ * A server with what every daemon has: the check of keys and roles, error replies, `/health`, `/metrics` and
  * `/v1/openapi.json`. A body of `application/octet-stream` reaches its route as a stream.
  */
 export async function createServer(options: ServerOptions): Promise<Server> {
   const keys = new Keys(options.apiKey, options.listen.host);
+  const certificate = options.tls && (await readCertificate(options.tls));
   const app = Fastify({
+    // Routes see no difference, so the server keeps the type of a plain one.
+    ...(certificate && ({ https: certificate.options } as object)),
     loggerInstance: options.logger,
     logController: new LogController({ disableRequestLogging: true }),
     // Callers repeat what is cut off, so a long poll need not hold up a shutdown.
@@ -68,23 +84,25 @@ export async function createServer(options: ServerOptions): Promise<Server> {
   app.setValidatorCompiler(validatorCompiler);
   app.setSerializerCompiler(serializerCompiler);
   app.addContentTypeParser("application/octet-stream", (_request, body, done) => done(null, body));
+  parseJsonBodies(app);
+  const closing = new AbortController();
+  app.addHook("onClose", async () => closing.abort());
+  app.decorate("closed", closing.signal);
   app.decorate("keys", keys);
+  app.decorate("isTls", certificate !== undefined);
+  app.addHook("onListen", async () => {
+    const watch = { signal: closing.signal, logger: options.logger };
+    certificate?.renewOn(app.server as unknown as TlsServer, watch);
+  });
   app.decorate("healthDetails", []);
-  requireKey(app, keys);
+  guardRoutes(app, keys, options.requestsPerSecond);
   replyWithErrors(app);
 
-  await app.register(swagger, {
-    openapi: {
-      info: { title: options.title, version: "1" },
-      components: { securitySchemes: { key: { type: "apiKey", in: "header", name: "X-API-Key" } } },
-      security: [{ key: [] }],
-    },
-    transform: jsonSchemaTransform,
-  });
+  await describeRoutes(app, options.title);
   app.get("/health", { config: { hasOwnKeyPolicy: true }, schema: { security: [] } }, async () =>
     Object.assign({ status: "ok" }, ...(await Promise.all(app.healthDetails.map((get) => get())))),
   );
-  app.get("/v1/openapi.json", () => app.swagger());
+  app.get("/v1/openapi.json", { config: { roles: ANY_ROLE } }, () => app.swagger());
   app.get("/metrics", async (_request, reply) =>
     reply.type(options.metrics.contentType).send(await options.metrics.metrics()),
   );
@@ -103,7 +121,7 @@ export async function listen(app: Server, address: ListenAddress): Promise<strin
       { cause: error },
     );
   }
-  return urlOf({ host: address.host, port: (app.server.address() as AddressInfo).port });
+  return urlOf({ host: address.host, port: (app.server.address() as AddressInfo).port }, app.isTls);
 }
 
 /** Aborts if the caller hangs up first. Fastify's `request.signal` aborts on healthy POSTs too. */

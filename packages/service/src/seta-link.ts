@@ -22,7 +22,11 @@ export const ClaimReply = z.object({ grant: SlotGrant });
 /** The body of a node's `PUT /v1/seta/membership`. */
 export const Membership = z.object({
   /** Where the scheduler listens. With no host, at the address that the request came from. */
-  scheduler: z.object({ host: z.string().min(1).optional(), port: z.int().min(1).max(65_535) }),
+  scheduler: z.object({
+    host: z.string().min(1).optional(),
+    port: z.int().min(1).max(65_535),
+    isTls: z.boolean().optional(),
+  }),
   apiKey: z.string().min(1),
   url: NodeReport.shape.url,
   slots: NodeCapacity.shape.slots,

@@ -4,12 +4,12 @@ const CIPHER = "aes-256-gcm";
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
 
-/** Seals a run's secrets for the store, under a key that only the pool's key gives. */
+/** Seals a run's secrets for the store, under a key that only `secret` gives. */
 export class Sealer {
   readonly #key: Buffer;
 
-  constructor(apiKey: string) {
-    this.#key = Buffer.from(hkdfSync("sha256", apiKey, "slotpool", "run secrets 1", 32));
+  constructor(secret: string | Buffer) {
+    this.#key = Buffer.from(hkdfSync("sha256", secret, "slotpool", "run secrets 1", 32));
   }
 
   /** The nonce, the tag and the ciphertext, in base64. It opens only for the same run. */

@@ -1,4 +1,5 @@
 // Request fields that convert and complain as pydantic's do, which zod's do not.
+import { checkNesting } from "../json-body.ts";
 import { HttpError, missing, type Problem } from "./http-error.ts";
 
 type Place = Problem["loc"];
@@ -100,6 +101,7 @@ export function readBody<Body>(
 
 function parseBody(json: unknown): Record<string, unknown> {
   if (typeof json !== "string" || json === "") throw new HttpError(422, [missing(["body"])]);
+  checkNesting(json);
   let body: unknown;
   try {
     body = JSON.parse(json);

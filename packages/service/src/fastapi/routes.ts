@@ -18,7 +18,7 @@ export async function addFastApiRoutes(
   await app.register(async (routes) => {
     routes.addHook("onRoute", (route) => {
       route.config = { ...route.config, hasOwnKeyPolicy: true };
-      route.schema = { ...route.schema, hide: true };
+      route.schema = { ...route.schema, tags: ["SETA"] };
     });
     routes.addHook("onRequest", async (request) => admit(request));
     routes.removeAllContentTypeParsers();
@@ -46,6 +46,9 @@ export async function addFastApiRoutes(
 
 function refusalOf(error: FastifyError): HttpError | undefined {
   if (error instanceof HttpError) return error;
+  if (error.code === "FST_ERR_CTP_BODY_TOO_LARGE") {
+    return new HttpError(413, `The body is over the limit of ${MAX_BODY_BYTES} bytes.`);
+  }
   const status = error instanceof SlotpoolError ? httpStatusOf(error.code) : error.statusCode;
   return status === undefined || status === 500 ? undefined : new HttpError(status, error.message);
 }
