@@ -1,4 +1,4 @@
-/** The bounds that the Lua scripts enforce. Every script gets them with its arguments. */
+/** The bounds that the Lua scripts enforce. Every script has them as `BOUNDS`. */
 export const BOUNDS = {
   /** A node or runner that is silent for longer gets no work. */
   silentMs: 8000,

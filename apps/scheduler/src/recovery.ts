@@ -18,7 +18,10 @@ export class Recovery {
   /** Says whether Redis was lost again meanwhile, so that another round is needed. */
   async round(): Promise<boolean> {
     const { database, logger, hasSeenPool: isLoss } = this;
-    const { epoch, isOpen, liveRunIds } = await database.run("beginEpoch", { isLoss });
+    const { epoch, isOpen, liveRunIds } = await database.run("beginEpoch", {
+      isLoss,
+      storeId: database.store?.id,
+    });
     if (!isOpen) {
       if (isLoss) logger.warn({ epoch }, "Redis came back empty or stale; rebuilding the pool");
       const hasLiveRuns = await this.loader.loadLive(liveRunIds);

@@ -17,6 +17,7 @@ import { Results } from "./runs/results.ts";
 import { Retention } from "./runs/retention.ts";
 import { Sealer } from "./runs/sealer.ts";
 import { type CoreOptions, settingsOf } from "./settings.ts";
+import { storeIdOf } from "./store-id.ts";
 
 const RECONCILE_EVERY_MS = 30_000;
 const MAX_SWEEP_EVERY_MS = 3_600_000;
@@ -33,13 +34,15 @@ export async function startCore(
   const database = await Database.connect(redisUrl);
   undo.push(() => database.redis.disconnect());
   await database.checkEvictionPolicy();
-  const store = await openStore(options.storeUrl ?? join(options.dataDir, "store"));
+  const address = options.storeUrl ?? join(options.dataDir, "store");
+  const store = await openStore(address);
   undo.push(() => store.close());
 
   const { records } = store;
+  database.store = { id: await storeIdOf(records), address };
   const manifests = new Manifests(records);
   const catalog = new Catalog(records, new Sealer(options.apiKey), logger);
-  const results = new Results(database, records, manifests, catalog, metrics);
+  const results = new Results({ database, records, manifests, catalog, metrics, logger });
   const loader = new Loader({ database, records, catalog, manifests, logger });
   const recovery = new Recovery(database, records, loader, logger);
   while (await recovery.round());

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, SlotpoolError } from "@slotpool/protocol";
 import { connectRedis, describeRedis, POOL_KEY } from "@slotpool/store";
 import type { Redis } from "ioredis";
-import { BOUNDS } from "../bounds.ts";
+import { Batcher } from "./batcher.ts";
 import { type ArgsOf, type ReplyOf, SCRIPTS, type Script, type ScriptName } from "./scripts.ts";
 
 const COMMAND_TIMEOUT_MS = 5000;
@@ -11,13 +11,16 @@ const REBUILD_WAIT_MS = 2000;
 
 type ScriptCommands = Record<
   string,
-  ((poolKey: string, args: string) => Promise<string>) | undefined
+  ((poolKey: string, storeId: string, calls: string[]) => Promise<string>) | undefined
 >;
 
 /** The pool's state in Redis, reached through its Lua scripts alone. */
 export class Database {
   /** Called when a script finds Redis empty or stale. Resolves after a try at rebuilding it. */
   onLoss: (() => Promise<void>) | undefined;
+  /** Once set, every script refuses a Redis whose pool has another store. */
+  store: { id: string; address: string } | undefined;
+  private readonly batchers = new Map<ScriptName, Batcher<unknown, unknown>>();
 
   private constructor(
     readonly redis: Redis,
@@ -40,16 +43,41 @@ export class Database {
     return this.runScript(name, SCRIPTS[name] as Script<unknown, ReplyOf<Name>>, args);
   }
 
+  /** Makes the calls in order, in one run of the script. */
+  runEach<Name extends ScriptName>(name: Name, calls: ArgsOf<Name>[]): Promise<ReplyOf<Name>[]> {
+    return this.send(name, SCRIPTS[name] as Script<unknown, ReplyOf<Name>>, calls);
+  }
+
+  /** As `run`, but with the other such calls of this turn of the event loop, and so out of order. */
+  runSoon<Name extends ScriptName>(name: Name, args: ArgsOf<Name>): Promise<ReplyOf<Name>> {
+    let batcher = this.batchers.get(name);
+    if (!batcher) {
+      batcher = new Batcher((calls) => this.runEach(name, calls as ArgsOf<Name>[]));
+      this.batchers.set(name, batcher);
+    }
+    return batcher.add(args) as Promise<ReplyOf<Name>>;
+  }
+
   /** `name` must be the script's alone. */
   async runScript<Args, Reply>(
     name: string,
     script: Script<Args, Reply>,
     args: Args,
   ): Promise<Reply> {
+    return (await this.send(name, script, [args]))[0] as Reply;
+  }
+
+  private async send<Args, Reply>(
+    name: string,
+    script: Script<Args, Reply>,
+    calls: Args[],
+  ): Promise<Reply[]> {
+    if (calls.length === 0) return [];
     const commands = this.redis as unknown as ScriptCommands;
     if (!commands[name]) this.redis.defineCommand(name, { numberOfKeys: 1, lua: script.source });
-    const json = JSON.stringify({ ...args, bounds: BOUNDS }, wellFormed);
-    const send = async (): Promise<string> => (await commands[name]?.(POOL_KEY, json)) ?? "";
+    const texts = calls.map(encode);
+    const send = async (): Promise<string> =>
+      (await commands[name]?.(POOL_KEY, this.store?.id ?? "", texts)) ?? "";
     const reply = await send()
       .catch(async (error: unknown) => {
         const rebuilt = messageOf(error).startsWith("EPOCH") && this.onLoss?.();
@@ -61,7 +89,7 @@ export class Database {
       .catch((error: unknown) => {
         throw this.explain(name, messageOf(error));
       });
-    return script.reply.parse(JSON.parse(reply));
+    return (JSON.parse(reply) as unknown[]).map((each) => script.reply.parse(each));
   }
 
   /** Evicting one record would break the counts that others rely on. */
@@ -90,6 +118,16 @@ export class Database {
           "read. Upgrade slotpool, or give it another Redis database.",
       );
     }
+    if (reason.startsWith("STORE")) {
+      return new SlotpoolError(
+        // Later than at the start, callers must wait and keep their results.
+        command === "beginEpoch" ? "invalid_config" : "store_failed",
+        `The pool in Redis at ${this.address} keeps its runs in another store than ` +
+          `${this.store?.address}. Give every scheduler the same --store (or --data-dir), or give ` +
+          "this one another Redis database. To move a store, copy all of it. To start on an empty " +
+          "one, stop the pool's schedulers and flush that database.",
+      );
+    }
     if (reason.startsWith("EPOCH")) {
       return new SlotpoolError(
         "scheduler_unreachable",
@@ -106,6 +144,11 @@ export class Database {
       `The scheduler cannot use Redis at ${this.address} (${detail}).`,
     );
   }
+}
+
+function encode(args: unknown): string {
+  const json = JSON.stringify(args);
+  return json.includes("\\ud") ? JSON.stringify(args, wellFormed) : json;
 }
 
 /** Lua's JSON parser rejects half of a surrogate pair, which a cut string may end in. */

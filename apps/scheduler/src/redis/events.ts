@@ -13,12 +13,15 @@ export interface Watch extends Disposable {
 /** What the Lua scripts announce to every scheduler. An event only saves time: none is relied on. */
 export class Events {
   private readonly listeners = new Map<string, Set<() => void>>();
+  private readonly hurried = new WeakMap<AbortSignal, Set<() => void>>();
 
   /** `subscriber` is a connection that does nothing else. */
   constructor(private readonly subscriber: Redis) {}
 
   async start(): Promise<void> {
-    this.subscriber.on("message", (_channel: string, event: string) => this.emit(event));
+    this.subscriber.on("message", (_channel: string, lines: string) => {
+      for (const event of lines.split("\n")) this.emit(event);
+    });
     await this.subscriber.subscribe(CHANNEL);
     // Any event may have been missed while the connection was down.
     this.subscriber.on("ready", () => {
@@ -50,16 +53,17 @@ export class Events {
       hurry?: AbortSignal,
     ): Promise<void> => {
       if (!hasCome && !signal.aborted && !hurry?.aborted) {
+        const waits = hurry && this.waitsEndedBy(hurry);
         await new Promise<void>((resolve) => {
           const done = (): void => {
             clearTimeout(timer);
             signal.removeEventListener("abort", done);
-            hurry?.removeEventListener("abort", done);
+            waits?.delete(done);
             resolve();
           };
           const timer = setTimeout(done, waitMs);
           signal.addEventListener("abort", done);
-          hurry?.addEventListener("abort", done);
+          waits?.add(done);
           wake = done;
         });
       }
@@ -67,6 +71,18 @@ export class Events {
       signal.throwIfAborted();
     };
     return { next, [Symbol.dispose]: stop };
+  }
+
+  /** Every long poll shares one signal, and adding to a signal's listeners walks them all. */
+  private waitsEndedBy(hurry: AbortSignal): Set<() => void> {
+    const known = this.hurried.get(hurry);
+    if (known) return known;
+    const waits = new Set<() => void>();
+    hurry.addEventListener("abort", () => {
+      for (const done of waits) done();
+    });
+    this.hurried.set(hurry, waits);
+    return waits;
   }
 
   private emit(event: string): void {

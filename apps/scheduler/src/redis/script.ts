@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { BOUNDS } from "../bounds.ts";
 import adoption from "./lua/lib/adoption.lua?raw";
 import base from "./lua/lib/base.lua?raw";
 import epoch from "./lua/lib/epoch.lua?raw";
@@ -20,19 +21,34 @@ export interface Script<Args, Reply> {
   args?: Args;
 }
 
-const LIBRARY = [keys, base, epoch, line, slots, leases, runs, adoption].join("\n");
+const bounds = `local BOUNDS = { ${Object.entries(BOUNDS)
+  .map((pair) => pair.join(" = "))
+  .join(", ")} }`;
 
+const LIBRARY = [bounds, keys, base, epoch, line, slots, leases, runs, adoption].join("\n");
+
+/**
+ * ARGV[1] is the caller's store id, and each further one is the JSON of a call's arguments. The
+ * reply is the JSON of a list, with an item for each call. Starting a script costs more than most
+ * calls do, so a busy scheduler sends many at once.
+ */
 export function script<Args>(
   body: string,
   needs: Stage = "open",
 ): <Reply>(reply: z.ZodType<Reply>) => Script<Args, Reply> {
   const source = `${LIBRARY}
-local refusal = refusalOf("${needs}")
+local refusal = refusalOf("${needs}", ARGV[1])
 if refusal then return redis.error_reply(refusal) end
 local function main()
 ${body}
 end
-return cjson.encode(main())`;
+local replies = {}
+for i = 2, #ARGV do
+  beginCall(ARGV[i])
+  replies[i - 1] = main()
+end
+publishEvents()
+return cjson.encode(replies)`;
   return (reply) => ({ source, needs, reply });
 }
 

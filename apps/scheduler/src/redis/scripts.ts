@@ -96,7 +96,7 @@ interface LeaseTerms {
 
 /** Each file's header gives its contract. All are safe to repeat. */
 export const SCRIPTS = {
-  beginEpoch: script<{ isLoss: boolean }>(
+  beginEpoch: script<{ isLoss: boolean; storeId?: string }>(
     beginEpoch,
     "any",
   )(z.object({ epoch: z.string(), isOpen: z.boolean(), liveRunIds: list(z.string()) })),

@@ -95,12 +95,11 @@ export class Manifests {
 const parse = (text: string): StoredManifest => StoredManifest.parse(JSON.parse(text));
 
 /** Reads a record that Redis says was written. */
-export async function readRecord(records: Records, key: string): Promise<string> {
+async function readRecord(records: Records, key: string): Promise<string> {
   const text = await records.read(key);
   if (text !== undefined) return text;
   throw new SlotpoolError(
     "store_failed",
-    `Redis knows of ${key}, but the store lacks it. Every scheduler on one Redis needs the same ` +
-      "store, also after a restart.",
+    `Redis knows of ${key}, but the store lacks it. Check that the store is mounted, or restore the record.`,
   );
 }

@@ -11,9 +11,9 @@ local waiting, runs = waitingCount(), redis.call("SCARD", key.liveRuns)
 for _, other in ipairs(redis.call("ZRANGE", key.admissions, 0, -1)) do
   waiting, runs = waiting + string.match(other, "^%d+"), runs + 1
 end
-if waiting + args.total > args.maxWaiting or runs >= args.bounds.liveRuns or not hasRoomForLanes(args.demands) then
+if waiting + args.total > args.maxWaiting or runs >= BOUNDS.liveRuns or not hasRoomForLanes(args.demands) then
   return false
 end
-redis.call("ZADD", key.admissions, clockMs + args.bounds.admissionMs, mine)
-redis.call("PEXPIRE", key.admissions, args.bounds.admissionMs)
+redis.call("ZADD", key.admissions, clockMs + BOUNDS.admissionMs, mine)
+redis.call("PEXPIRE", key.admissions, BOUNDS.admissionMs)
 return true

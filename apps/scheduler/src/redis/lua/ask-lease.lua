@@ -7,7 +7,7 @@ local lease = readHash(key.lease(id))
 local isNew = lease == nil
 
 if isNew then
-  if countOf(key.pool, "waitingLeases") >= args.bounds.waitingLeases
+  if countOf(key.pool, "waitingLeases") >= BOUNDS.waitingLeases
     or waitingCount() >= args.maxWaiting or not hasRoomForLanes({ args.demand }) then
     return { state = "busy" }
   end
@@ -23,7 +23,7 @@ if isForeign(lease) then return { state = "conflict" } end
 if lease.state == "ended" then return { state = "ended", error = endOf(lease) } end
 if lease.adopted then
   -- Its request was lost, so this one is checked against what it holds.
-  local had, asked, seats = cjson.decode(lease.demand), cjson.decode(args.demand), #cjson.decode(lease.seats)
+  local had, asked, seats = decodeDemand(lease.demand), decodeDemand(args.demand), #cjson.decode(lease.seats)
   if had.tenant ~= asked.tenant or seats > asked.slots
     or table.concat({ costOf(had) }, " ") ~= table.concat({ costOf(asked) }, " ") then
     return { state = "conflict" }
@@ -59,11 +59,11 @@ end
 
 -- An estimate: at one priority it takes tenants to alternate, while the true order depends on
 -- which slots are freed.
-local mine = cjson.decode(lease.demand)
+local mine = decodeDemand(lease.demand)
 local earlier = "(" .. redis.call("ZSCORE", key.lane(lease.demand), id)
 local place, earlierByTenant = 1, { [mine.tenant] = 0 }
 for _, demand in ipairs(redis.call("SMEMBERS", key.lanes)) do
-  local other = cjson.decode(demand)
+  local other = decodeDemand(demand)
   if other.priority > mine.priority then
     place = place + waitingIn(demand, other.kind, "+inf")
   elseif other.priority == mine.priority then

@@ -1,7 +1,7 @@
 -- Start an epoch, unless this Redis has one. The pool stays shut until a scheduler has read the
 -- runs back from the store and opened it. What a stale Redis holds is a true picture of the past:
 -- its granted leases and live runs stay, and whatever may have moved on since is forgotten.
--- Args: isLoss (the caller has seen this pool at work)
+-- Args: isLoss (the caller has seen this pool at work), storeId?
 -- Returns: {epoch, isOpen, liveRunIds}
 local function forgetWhatMovesOn()
   for _, id in ipairs(redis.call("ZRANGE", key.leaseDeadlines, 0, -1)) do
@@ -25,8 +25,9 @@ if not hasEpoch() then
   redis.call("HSETNX", key.pool, "createdAtMs", realMs)
   redis.call("HDEL", key.pool, "settlesAtMs", "hasHistory", "tickedAtMs")
   redis.call("HSET", key.pool, "version", FORMAT_VERSION, "epoch", realUs, "isRebuilding", 1,
-    "replicationId", replicationId, "adoptsUntilMs", clockMs + args.bounds.recoveryMs)
+    "replicationId", replicationId, "adoptsUntilMs", clockMs + BOUNDS.recoveryMs)
 end
+if args.storeId then redis.call("HSETNX", key.pool, "storeId", args.storeId) end
 
 local epoch = redis.call("HGET", key.pool, "epoch")
 if isOpen() then return { epoch = epoch, isOpen = true, liveRunIds = {} } end

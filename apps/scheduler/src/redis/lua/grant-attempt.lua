@@ -8,7 +8,7 @@ if not ticket or ticket.failure or tonumber(ticket.next) ~= args.rollout or tick
   or redis.call("EXISTS", key.lease(id)) == 1 or runnerRoom(liveRunners()) < 1 then
   return false
 end
-local seats = takeSlots(id, cjson.decode(ticket.demand), args.placement, args.quota)
+local seats = takeSlots(id, decodeDemand(ticket.demand), args.placement, args.quota)
 if not seats then return false end
 advanceTicket(args.ticketId, ticket, args.rollout + 1)
 redis.call("HSET", key.lease(id), "version", FORMAT_VERSION, "demand", ticket.demand,

@@ -5,7 +5,7 @@
 local id = args.leaseId
 local lease = readHash(key.lease(id))
 if not lease or lease.state ~= "waiting" or lease.demand ~= args.demand then return false end
-local seats = takeSlots(id, cjson.decode(lease.demand), args.placement, args.quota)
+local seats = takeSlots(id, decodeDemand(lease.demand), args.placement, args.quota)
 if not seats then return false end
 leaveLane(lease.demand, id)
 count(key.pool, "waitingLeases", -1)

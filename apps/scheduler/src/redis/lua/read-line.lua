@@ -6,7 +6,7 @@ local demands = redis.call("SMEMBERS", key.lanes)
 local depth = math.ceil(args.limit / math.max(#demands, 1))
 local lanes = {}
 for i, demand in ipairs(demands) do
-  local isRollouts = cjson.decode(demand).kind == "rollout"
+  local isRollouts = decodeDemand(demand).kind == "rollout"
   local front = redis.call("ZRANGE", key.lane(demand), 0, depth - 1, "WITHSCORES")
   local entries = {}
   for at = 1, #front, 2 do

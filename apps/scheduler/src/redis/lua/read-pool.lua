@@ -16,7 +16,7 @@ end
 
 local lanes = {}
 for i, demand in ipairs(args.depth > 0 and redis.call("SMEMBERS", key.lanes) or {}) do
-  local isRollouts = cjson.decode(demand).kind == "rollout"
+  local isRollouts = decodeDemand(demand).kind == "rollout"
   local front = redis.call("ZRANGE", key.lane(demand), 0, args.depth - 1, "WITHSCORES")
   local entries, wanted = {}, args.depth
   for at = 1, #front, 2 do

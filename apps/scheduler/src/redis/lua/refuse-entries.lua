@@ -4,7 +4,7 @@
 if args.nodeCount and (awaitsNodes() or redis.call("ZCARD", key.nodesChanged) ~= args.nodeCount) then
   return false
 end
-local isRollouts = cjson.decode(args.demand).kind == "rollout"
+local isRollouts = decodeDemand(args.demand).kind == "rollout"
 local refused = false
 for _, id in ipairs(args.ids) do
   if redis.call("ZSCORE", key.lane(args.demand), id) then

@@ -24,7 +24,7 @@ redis.call("ZADD", key.nodesSeen, clockMs, id)
 redis.call("ZREM", key.nodesLost, id)
 markChanged(id)
 if before.capacity ~= args.capacity or before.problem ~= args.problem
-  or clockMs - before.seenAtMs > args.bounds.silentMs then
+  or clockMs - before.seenAtMs > BOUNDS.silentMs then
   announce("room")
 end
 

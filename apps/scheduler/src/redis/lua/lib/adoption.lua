@@ -28,7 +28,7 @@ local function seatLease(lease, grant)
   redis.call("HSET", key.lease(id), "seats", cjson.encode(seats))
   redis.call("HSET", key.holders(nodeId), grant.slot, id)
   redis.call("ZREM", key.freeSlots(nodeId), grant.slot)
-  charge(nodeId, cjson.decode(lease.demand), 1)
+  charge(nodeId, decodeDemand(lease.demand), 1)
   -- If the node never reports, it is lost like any other.
   redis.call("ZADD", key.nodesSeen, "NX", clockMs, nodeId)
   redis.call("ZREM", key.nodesLost, nodeId)

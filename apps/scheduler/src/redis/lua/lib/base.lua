@@ -1,13 +1,17 @@
--- What every script uses. ARGV[1] is the script's arguments as JSON, and its reply is JSON too.
-local args = cjson.decode(ARGV[1])
+-- What every script uses. One run of a script may serve several calls: see script.ts.
 
 -- Advances only while a scheduler ticks, so that nothing ages during an outage.
 local clockMs = tonumber(redis.call("HGET", key.pool, "clockMs") or 0)
 
-local time = redis.call("TIME")
-local realMs = time[1] * 1000 + math.floor(time[2] / 1000)
--- A string, since Lua prints only 14 digits of a number.
-local realUs = string.format("%s%06d", time[1], time[2])
+-- Of the call in hand. `realUs` is a string, since Lua prints only 14 digits of a number.
+local args, realMs, realUs
+
+local function beginCall(json)
+  args = cjson.decode(json)
+  local time = redis.call("TIME")
+  realMs = time[1] * 1000 + math.floor(time[2] / 1000)
+  realUs = string.format("%s%06d", time[1], time[2])
+end
 
 local function readHash(name)
   local flat = redis.call("HGETALL", name)
@@ -24,9 +28,23 @@ end
 
 local function countOf(name, field) return tonumber(redis.call("HGET", name, field) or 0) end
 
-local announced = {}
+-- Works each answer out once in a run of the script. Nobody may change an answer.
+local function remembered(work)
+  local answers = {}
+  return function(question)
+    if not answers[question] then answers[question] = work(question) end
+    return answers[question]
+  end
+end
+
+local decodeDemand = remembered(cjson.decode)
+
+local events = {}
 local function announce(event)
-  if announced[event] then return end
-  announced[event] = true
-  redis.call("PUBLISH", key.events, event)
+  if events[event] then return end
+  events[event], events[#events + 1] = true, event
+end
+
+local function publishEvents()
+  if #events > 0 then redis.call("PUBLISH", key.events, table.concat(events, "\n")) end
 end

@@ -8,11 +8,13 @@ local function hasEpoch() return redis.call("HGET", key.pool, "replicationId") =
 local function isOpen() return hasEpoch() and redis.call("HEXISTS", key.pool, "isRebuilding") == 0 end
 
 -- Why a script may not run. It needs the pool "open", or "begun" if it helps to rebuild it, or "any".
-local function refusalOf(needs)
+local function refusalOf(needs, storeId)
   if not string.find(replication, "role:master", 1, true) then return "READONLY It is a replica." end
-  local version = redis.call("HGET", key.pool, "version")
+  local version, poolStoreId, poolReplicationId, isRebuilding =
+    unpack(redis.call("HMGET", key.pool, "version", "storeId", "replicationId", "isRebuilding"))
   if version and tonumber(version) ~= FORMAT_VERSION then return "FORMAT " .. version end
-  if needs == "open" and not isOpen() or needs == "begun" and not hasEpoch() then
+  if poolStoreId and storeId ~= "" and storeId ~= poolStoreId then return "STORE " .. poolStoreId end
+  if needs ~= "any" and poolReplicationId ~= replicationId or needs == "open" and isRebuilding then
     return "EPOCH The pool is being rebuilt."
   end
 end
@@ -22,7 +24,7 @@ local function mayAdopt() return clockMs < countOf(key.pool, "adoptsUntilMs") en
 
 -- Holds grants back, once in an epoch, so that every holder and node can first say what it holds.
 local function noteLoss()
-  redis.call("HSETNX", key.pool, "settlesAtMs", clockMs + args.bounds.settleMs)
+  redis.call("HSETNX", key.pool, "settlesAtMs", clockMs + BOUNDS.settleMs)
 end
 
 local function isSettling() return clockMs < countOf(key.pool, "settlesAtMs") end

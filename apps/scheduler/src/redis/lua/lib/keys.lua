@@ -4,7 +4,7 @@ local FORMAT_VERSION = 1
 local POOL = KEYS[1]
 
 local function named(before, after)
-  return function(id) return POOL .. ":" .. before .. ":" .. id .. (after or "") end
+  return function(id) return POOL .. before .. id .. (after or "") end
 end
 
 local key = {
@@ -12,7 +12,7 @@ local key = {
   -- waitingLeases, waitingRollouts, turn:<name> (when last taken); of the epoch: epoch,
   -- replicationId, isRebuilding, adoptsUntilMs, settlesAtMs (after a loss), hasHistory
   pool = POOL,
-  -- channel: "room", "lease <id>" or "run <id>"
+  -- channel: lines of "room", "lease <id>" or "run <id>"
   events = POOL .. ":events",
 
   nodesSeen = POOL .. ":nodes:seen", -- zset: node id by its last report
@@ -22,10 +22,10 @@ local key = {
   -- hash: version, url, capacity (JSON), problem, seenAtMs, starting,
   -- slots, milliCpus, memoryMiB, usedSlots, usedMilliCpus, usedMemoryMiB;
   -- only the last three, for a node that is known only from the holders of its slots
-  node = named("node"),
-  freeSlots = named("node", ":free"), -- zset: slot by when it was freed (real)
-  holders = named("node", ":holders"), -- hash: slot to lease id
-  fences = named("node", ":fences"), -- hash: slot to its last fence
+  node = named(":node:"),
+  freeSlots = named(":node:", ":free"), -- zset: slot by when it was freed (real)
+  holders = named(":node:", ":holders"), -- hash: slot to lease id
+  fences = named(":node:", ":fences"), -- hash: slot to its last fence
 
   -- A demand is the JSON of {kind, tenant, priority, slots, resources, requires?, avoid?}. Entries
   -- with one demand share a lane, so the fronts of the lanes decide what runs next.
@@ -38,11 +38,11 @@ local key = {
   -- once granted: seats (JSON of [{nodeId, nodeUrl, slot, fence}]), grantedAtMs (real), endsAtMs;
   -- for an attempt: runId, rollout, runnerId, claimId; once ended: endCode, endMessage, settled;
   -- once adopted: adopted (partly, or wholly once its holder has named every seat)
-  lease = named("lease"),
+  lease = named(":lease:"),
   leaseDeadlines = POOL .. ":leases:deadlines", -- zset: lease id by its expiry
 
   runs = POOL .. ":runs", -- zset: run id by its creation (real)
-  runsOf = named("tenant", ":runs"), -- zset: the same, for one tenant
+  runsOf = named(":tenant:", ":runs"), -- zset: the same, for one tenant
   liveRuns = POOL .. ":runs:live", -- set: runs that lack a result
   endedRuns = POOL .. ":runs:ended", -- zset: run id by its end (real)
   admissions = POOL .. ":runs:admitted", -- zset: "<rollouts> <run id>" by when its room lapses
@@ -50,17 +50,17 @@ local key = {
   -- hash: version, name, tenant, priority, state, createdAtMs (real), arrivedUs (real), total,
   -- maxAttempts, abandonAfterMs, cancelMessage, endedAtMs (real),
   -- isSummary (an ended run read back from the store: it has no other key)
-  run = named("run"),
-  secrets = named("run", ":secrets"), -- string: JSON, while the run is live
-  results = named("run", ":results"), -- list: rollouts in the order of recording
-  recorded = named("run", ":recorded"), -- bitmap: by rollout
-  attempts = named("run", ":attempts"), -- hash: rollout to the lease of its current attempt
-  failures = named("run", ":failures"), -- hash: rollout to the JSON of its failures so far
-  tickets = named("run", ":tickets"), -- zset: ticket id by its stop
+  run = named(":run:"),
+  secrets = named(":run:", ":secrets"), -- string: JSON, while the run is live
+  results = named(":run:", ":results"), -- list: rollouts in the order of recording
+  recorded = named(":run:", ":recorded"), -- bitmap: by rollout
+  attempts = named(":run:", ":attempts"), -- hash: rollout to the lease of its current attempt
+  failures = named(":run:", ":failures"), -- hash: rollout to the JSON of its failures so far
+  tickets = named(":run:", ":tickets"), -- zset: ticket id by its stop
 
   -- A ticket stands for the rollouts [next, stop) of a run. It waits in a lane, or has a failure
   -- that is to be stored as the result of each of them.
-  ticket = named("ticket"), -- hash: version, runId, next, stop, demand, failure (JSON), avoidsUntilMs
+  ticket = named(":ticket:"), -- hash: version, runId, next, stop, demand, failure (JSON), avoidsUntilMs
   failedTickets = POOL .. ":tickets:failed", -- set: ticket ids
 
   runnersSeen = POOL .. ":runners:seen", -- zset: runner id by its last report

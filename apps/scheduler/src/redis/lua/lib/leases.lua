@@ -22,7 +22,7 @@ end
 local function markEnded(id, code, message)
   redis.call("HSET", key.lease(id),
     "version", FORMAT_VERSION, "state", "ended", "endCode", code, "endMessage", message)
-  redis.call("PEXPIRE", key.lease(id), args.bounds.endedLeaseMs)
+  redis.call("PEXPIRE", key.lease(id), BOUNDS.endedLeaseMs)
 end
 
 local function isLive(lease) return lease ~= nil and lease.state ~= "ended" end
@@ -57,7 +57,7 @@ local function closeLease(id, lease, code, message)
     count(key.pool, "waitingLeases", -1)
     announce("lease " .. id)
   else
-    freeSeats(cjson.decode(lease.seats), cjson.decode(lease.demand))
+    freeSeats(cjson.decode(lease.seats), decodeDemand(lease.demand))
   end
   if lease.runId then
     redis.call("HDEL", key.attempts(lease.runId), lease.rollout)
@@ -95,7 +95,7 @@ local function requeue(lease, failure)
   local blame = failure and NODE_CAUSES[failure.cause]
   local nodeId = blame and cjson.decode(lease.seats)[1].nodeId
   local ticketId = addTicket(lease.runId, run.arrivedUs, avoiding(lease.demand, nodeId), rollout, rollout + 1)
-  if blame then redis.call("HSET", key.ticket(ticketId), "avoidsUntilMs", clockMs + args.bounds.avoidMs) end
+  if blame then redis.call("HSET", key.ticket(ticketId), "avoidsUntilMs", clockMs + BOUNDS.avoidMs) end
   if blame == "away" then doubtNode(nodeId, "An attempt failed on it, and it has not reported since.") end
   if run.cancelMessage then return failTicket(ticketId, cancellation(run.cancelMessage)) end
   if not failure then return end

@@ -15,7 +15,7 @@ local function hasRoomForLanes(demands)
   local lanes = redis.call("SCARD", key.lanes)
   local added = 0
   for _, demand in ipairs(demands) do added = added + 1 - redis.call("SISMEMBER", key.lanes, demand) end
-  return added == 0 or lanes + added <= args.bounds.lanes
+  return added == 0 or lanes + added <= BOUNDS.lanes
 end
 
 local function waitingCount()

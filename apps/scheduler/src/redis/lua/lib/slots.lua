@@ -33,7 +33,7 @@ end
 local function hasRoom(nodeId, demand, slots)
   local node = readHash(key.node(nodeId))
   if not node or not node.version or node.problem then return false end
-  if clockMs - node.seenAtMs > args.bounds.silentMs then return false end
+  if clockMs - node.seenAtMs > BOUNDS.silentMs then return false end
   if redis.call("SISMEMBER", key.nodesDrained, nodeId) == 1 then return false end
   local function fits(cost, used, limit)
     return cost == 0 or (used or 0) + slots * cost <= tonumber(limit)
@@ -91,7 +91,7 @@ end
 
 local function liveRunners()
   local runners = {}
-  local since = clockMs - args.bounds.silentMs
+  local since = clockMs - BOUNDS.silentMs
   for i, id in ipairs(redis.call("ZRANGEBYSCORE", key.runnersSeen, since, "+inf")) do
     runners[i] = {
       runnerId = id, capacity = countOf(key.runnerCapacity, id), busy = countOf(key.runnerBusy, id),
