@@ -105,31 +105,32 @@ export class RunningAttempt {
       await this.post(attempt, failedResult("setup", error), null);
       return true;
     }
+    const { grant, receipt: _, ...rollout } = attempt;
+    const { apiKey, blobs } = this.scheduler;
+    const slot = remoteSlot(grant, { apiKey, leaseSignal: this.lease.signal });
+    let released: Promise<void> | undefined;
     try {
-      const result = await this.rollOut(attempt, folder);
+      const result = await runRollout({
+        ...rollout,
+        slot,
+        blobs,
+        folder,
+        signal: this.work.signal,
+      });
+      // The slot is idle until the result is posted, so the node frees it while the files go up.
+      released = slot.release();
       if (this.isLeaving && result.failure) return false;
-      const deliver = async (): Promise<void> =>
-        this.post(attempt, result, await this.upload(folder));
+      const deliver = async (): Promise<void> => {
+        const [files] = await Promise.all([this.upload(folder), released]);
+        await this.post(attempt, result, files);
+      };
       // The files may have expired, if the result could not follow them for a long time.
       await deliver().catch((error) =>
         hasCause(error, "not_found") ? deliver() : Promise.reject(error),
       );
       return true;
     } finally {
-      await rm(folder, { recursive: true, force: true });
-    }
-  }
-
-  private async rollOut(
-    { grant, receipt: _, ...rollout }: Attempt,
-    folder: string,
-  ): Promise<RolloutResult> {
-    const { apiKey, blobs } = this.scheduler;
-    const slot = remoteSlot(grant, { apiKey, leaseSignal: this.lease.signal });
-    try {
-      return await runRollout({ ...rollout, slot, blobs, folder, signal: this.work.signal });
-    } finally {
-      await slot.release();
+      await Promise.all([released ?? slot.release(), rm(folder, { recursive: true, force: true })]);
     }
   }
 

@@ -1,7 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { SchedulerClient } from "@slotpool/client";
-import { AttemptJob, MAX_RENEWALS, messageOf, SlotpoolError } from "@slotpool/protocol";
+import {
+  type ApiKey,
+  AttemptJob,
+  MAX_RENEWALS,
+  messageOf,
+  SlotpoolError,
+} from "@slotpool/protocol";
 import type { Daemon, Logger } from "@slotpool/service";
 import { ATTEMPT_QUEUE, connectRedis, describeRedis, POOL_KEY } from "@slotpool/store";
 import { type Job, Worker } from "bullmq";
@@ -22,7 +28,7 @@ export interface RunnerOptions {
   schedulerUrl: string;
   /** The scheduler's own Redis. */
   redisUrl: string;
-  apiKey: string;
+  apiKey: ApiKey;
   /** Attempts at once. */
   concurrency?: number;
   logger: Logger;

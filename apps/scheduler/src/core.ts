@@ -1,4 +1,5 @@
 import type { Store } from "@slotpool/store";
+import type { PoolSecret } from "./access/pool-secret.ts";
 import type { Dispatcher } from "./dispatcher.ts";
 import type { Database } from "./redis/database.ts";
 import type { Events } from "./redis/events.ts";
@@ -14,6 +15,7 @@ export interface Core extends Settings {
   events: Events;
   dispatcher: Dispatcher;
   store: Store;
+  secret: PoolSecret;
   manifests: Manifests;
   results: Results;
   catalog: Catalog;

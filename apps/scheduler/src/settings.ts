@@ -1,4 +1,4 @@
-import { Id, SlotpoolError } from "@slotpool/protocol";
+import { type ApiKey, Id, SlotpoolError } from "@slotpool/protocol";
 import type { Logger } from "@slotpool/service";
 import type { Quotas } from "./plan/quotas.ts";
 
@@ -21,7 +21,7 @@ export interface CoreOptions extends PoolOptions {
   dataDir: string;
   /** A folder, or `s3://bucket/prefix`. Every scheduler of a pool needs the same store. */
   storeUrl?: string;
-  apiKey: string;
+  apiKey: ApiKey;
   logger: Logger;
 }
 

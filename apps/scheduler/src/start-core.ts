@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import type { Logger } from "@slotpool/service";
 import { connectRedis, openStore } from "@slotpool/store";
+import { PoolSecret } from "./access/pool-secret.ts";
 import { Chore } from "./chore.ts";
 import { TICK_MS, tick } from "./clock.ts";
 import type { Core } from "./core.ts";
@@ -41,7 +42,8 @@ export async function startCore(
   const { records } = store;
   database.store = { id: await storeIdOf(records), address };
   const manifests = new Manifests(records);
-  const catalog = new Catalog(records, new Sealer(options.apiKey), logger);
+  const secret = await PoolSecret.open(records, options.apiKey, logger);
+  const catalog = new Catalog(records, new Sealer(secret.bytes), logger);
   const results = new Results({ database, records, manifests, catalog, metrics, logger });
   const loader = new Loader({ database, records, catalog, manifests, logger });
   const recovery = new Recovery(database, records, loader, logger);
@@ -79,6 +81,7 @@ export async function startCore(
     events,
     dispatcher,
     store,
+    secret,
     manifests,
     results,
     catalog,

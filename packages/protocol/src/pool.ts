@@ -118,7 +118,8 @@ export type Waiting = z.infer<typeof Waiting>;
 
 export interface AcquireOptions {
   signal?: AbortSignal;
-  onWait?: (waiting: Waiting) => void;
+  /** There is no `place` while the line itself is full. */
+  onWait?: (waiting: { place?: number; reason: string }) => void;
 }
 
 export interface Pool {

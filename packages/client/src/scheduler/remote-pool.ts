@@ -62,9 +62,9 @@ export class RemotePool implements Pool {
   ): Promise<Lease> {
     const leaseId = randomUUID();
     try {
-      // The first call does not wait, so that `onWait` hears at once why the pool is full.
-      for (let waitMs = 0; ; waitMs = POLL_MS) {
-        const reply = await this.scheduler.askLease(leaseId, request, { waitMs, signal });
+      let reply = onWait && (await this.askAtOnce(leaseId, request, signal, onWait));
+      for (; ; reply = undefined) {
+        reply ??= await this.scheduler.askLease(leaseId, request, { waitMs: POLL_MS, signal });
         signal.throwIfAborted();
         if (reply.state === "granted") return this.hold(leaseId, reply);
         onWait?.({ place: reply.place, reason: reply.reason });
@@ -76,6 +76,22 @@ export class RemotePool implements Pool {
       }
       if (!hasCause(error, "scheduler_unreachable", "never_fits")) await this.giveBack(leaseId);
       throw error;
+    }
+  }
+
+  /** Waits for nothing, so that `onWait` hears at once why the pool, or the line itself, is full. */
+  private async askAtOnce(
+    leaseId: string,
+    request: LeaseRequest,
+    signal: AbortSignal,
+    onWait: NonNullable<AcquireOptions["onWait"]>,
+  ): Promise<LeaseReply> {
+    try {
+      return await this.scheduler.askLease(leaseId, request, { waitMs: 0, patienceMs: 0, signal });
+    } catch (error) {
+      if (hasCause(error, "busy")) onWait({ reason: error.message });
+      else if (!hasCause(error, "scheduler_unreachable", "store_failed")) throw error;
+      return this.scheduler.askLease(leaseId, request, { waitMs: 0, signal });
     }
   }
 

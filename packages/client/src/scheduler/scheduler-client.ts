@@ -1,4 +1,6 @@
 import {
+  type Announcement,
+  type ApiKey,
   Attempt,
   type AttemptOutcome,
   type Claim,
@@ -23,6 +25,7 @@ import {
 import { splitUrls } from "../addresses.ts";
 import { type Call, callJson, callVoid, type Peer } from "../http.ts";
 import { RemoteBlobs } from "./remote-blobs.ts";
+import { SeenRollouts } from "./seen-rollouts.ts";
 
 const DEFAULT_PATIENCE_MS = 60_000;
 /** On top of a long poll's own wait. */
@@ -35,13 +38,15 @@ const FOLLOW_POLL_MS = 2000;
 export interface SchedulerClientOptions {
   /** One address, or several joined by commas. */
   url: string;
-  apiKey: string;
+  apiKey: ApiKey;
   /** How long a call keeps trying while the scheduler is away or busy. */
   patienceMs?: number;
 }
 
 interface Poll {
   waitMs: number;
+  /** Overrides the client's. */
+  patienceMs?: number;
   signal?: AbortSignal;
 }
 
@@ -58,7 +63,7 @@ export class SchedulerClient {
   }
 
   /** Opens the pool's nodes too. */
-  get apiKey(): string {
+  get apiKey(): ApiKey {
     return this.peer.apiKey;
   }
 
@@ -109,6 +114,17 @@ export class SchedulerClient {
     return callVoid(this.peer, { method: "DELETE", path: pathOf("leases", leaseId), signal });
   }
 
+  /** Says what will be asked for soon, so that nodes prepare it. Upload the images' blobs first. */
+  announce(id: string, announcement: Announcement, signal?: AbortSignal): Promise<void> {
+    const path = pathOf("announcements", id);
+    return callVoid(this.peer, { method: "PUT", path, json: announcement, signal });
+  }
+
+  /** Ends an announcement before it expires. */
+  withdraw(id: string, signal?: AbortSignal): Promise<void> {
+    return callVoid(this.peer, { method: "DELETE", path: pathOf("announcements", id), signal });
+  }
+
   submitRun(runId: string, request: RunRequest, signal?: AbortSignal): Promise<RunStatus> {
     const path = pathOf("runs", runId);
     return callJson(this.peer, { method: "PUT", path, json: request, signal }, RunStatus);
@@ -150,13 +166,11 @@ export class SchedulerClient {
     runId: string,
     { signal }: { signal?: AbortSignal } = {},
   ): AsyncIterable<{ results: RecordedResult[]; status: RunStatus }> {
-    const seen = new Set<string>();
-    const isNew = ({ group, index }: RecordedResult): boolean =>
-      seen.size < seen.add(`${group}-${index}`).size;
+    const seen = new SeenRollouts();
     let page = await this.results(runId, { cursor: 0, waitMs: 0, signal });
     for (;;) {
       const { cursor, epoch, status } = page;
-      yield { results: page.results.filter(isNew), status };
+      yield { results: page.results.filter((result) => seen.add(result)), status };
       if (seen.size === status.total && status.recorded === status.total) return;
       page = await this.results(runId, { cursor, epoch, waitMs: FOLLOW_POLL_MS, signal });
     }
@@ -187,8 +201,14 @@ export class SchedulerClient {
 
 const pathOf = (kind: string, id: string): string => `/v1/${kind}/${encodeURIComponent(id)}`;
 
-function longPoll(call: Call, { waitMs, signal }: Poll): Call {
-  return { ...call, query: { ...call.query, waitMs }, signal, timeoutMs: waitMs + POLL_MARGIN_MS };
+function longPoll(call: Call, { waitMs, signal, patienceMs }: Poll): Call {
+  return {
+    ...call,
+    query: { ...call.query, waitMs },
+    signal,
+    patienceMs,
+    timeoutMs: waitMs + POLL_MARGIN_MS,
+  };
 }
 
 function heartbeat(path: string, json: unknown, signal: AbortSignal | undefined): Call {
