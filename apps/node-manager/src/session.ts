@@ -2,6 +2,7 @@ import {
   type Sandbox,
   type SandboxEnd,
   SlotpoolError,
+  type Snapshot,
   type Terminal,
   type TerminalRequest,
 } from "@slotpool/protocol";
@@ -26,6 +27,7 @@ export class Session {
   readonly terminals: Ledger<OpenedTerminal>;
   readonly writes: Ledger<Work>;
   readonly uploads: Ledger<Upload>;
+  readonly #snapshots: Ledger<{ over: Promise<Snapshot> }>;
   /** Oldest first. */
   readonly #downloadFailures = new Map<string, Error>();
   readonly #watchers = new Set<() => void>();
@@ -41,6 +43,7 @@ export class Session {
     this.terminals = new Ledger("terminal", retention, TERMINAL_LIMIT, isAdopted);
     this.writes = new Ledger("write", retention, LIMIT);
     this.uploads = new Ledger("upload", retention, LIMIT);
+    this.#snapshots = new Ledger("snapshot", retention, LIMIT);
     void sandbox.ended.then((end) => {
       this.#end = end;
       for (const wake of this.#watchers) wake();
@@ -59,6 +62,10 @@ export class Session {
       });
     });
     return this.sandbox.ended;
+  }
+
+  snapshot(id: string): Promise<Snapshot> {
+    return this.#snapshots.join(id, null, () => ({ over: this.sandbox.snapshot() })).over;
   }
 
   openTerminal(id: string, request: TerminalRequest, repeat: boolean): Promise<Terminal> {

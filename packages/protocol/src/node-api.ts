@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { NetworkPolicy } from "./network.ts";
 import { SlotGrant } from "./pool.ts";
 import { ExecOutcome, Id, ImageSpec, SandboxSpec } from "./sandbox.ts";
 
@@ -29,6 +30,8 @@ export const StartRequest = z.object({ grant: SlotGrant, spec: SandboxSpec });
 
 export const StartedSandbox = z.object({ id: Id, workdir: z.string() });
 export type StartedSandbox = z.infer<typeof StartedSandbox>;
+
+export const NetworkRequest = z.object({ policy: NetworkPolicy });
 
 export const RepeatQuery = z.object({
   repeat: z

@@ -1,5 +1,7 @@
 import { z } from "zod";
+import { NetworkMode } from "./network.ts";
 import { Labels, SlotGrant } from "./pool.ts";
+import { HeldImages, MAX_AHEAD, Prospect, WarmSandboxes } from "./prospect.ts";
 import { Id } from "./sandbox.ts";
 
 /**
@@ -15,6 +17,10 @@ export const NodeCapacity = z.object({
   /** As Docker names it: `amd64`, `arm64`. */
   architecture: z.string(),
   labels: Labels.optional(),
+  /** The network modes that it can give a sandbox. Without it, `public` and `no-network`. */
+  networks: z.array(NetworkMode).max(8).optional(),
+  /** The most sandboxes that it prepares ahead; 0 for images alone. Without it, `slots`. */
+  warmSlots: z.int().min(0).max(10_000).optional(),
 });
 export type NodeCapacity = z.infer<typeof NodeCapacity>;
 
@@ -27,6 +33,10 @@ export const NodeState = z.object({
   /** Each slot whose lease the node has seen and not yet ended. */
   holdings: z.array(SlotGrant),
   startsInFlight: z.int().min(0),
+  /** A sentence for each protection that this node cannot give. */
+  notEnforced: z.array(z.string().max(1000)).max(32).optional(),
+  images: HeldImages.optional(),
+  warm: WarmSandboxes.optional(),
 });
 export type NodeState = z.infer<typeof NodeState>;
 
@@ -41,5 +51,7 @@ export const NodeReportReply = z.object({
   /** Those of the reported leases that are over. */
   endedLeaseIds: z.array(Id),
   nextReportMs: z.int().positive(),
+  /** All that the node should now have ready, soonest first. */
+  ahead: z.array(Prospect).max(MAX_AHEAD).optional(),
 });
 export type NodeReportReply = z.infer<typeof NodeReportReply>;

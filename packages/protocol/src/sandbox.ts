@@ -1,6 +1,7 @@
 import type { Readable } from "node:stream";
 import { z } from "zod";
 import { Digest } from "./blobs.ts";
+import { NetworkPolicy } from "./network.ts";
 
 /** Safe in a URL path, a Redis key, a BullMQ job id, a Docker label and a file name. */
 export const Id = z
@@ -39,8 +40,37 @@ export const PreparedImage = z.object({
   id: z.string(),
   /** Whether the node had it before anyone asked. */
   cached: z.boolean(),
+  /** The engine's id for its content, the same on every node that has this image. */
+  contentId: z.string().optional(),
+  /** Whether it is for another architecture than its node's. */
+  emulated: z.boolean().optional(),
 });
 export type PreparedImage = z.infer<typeof PreparedImage>;
+
+const AbsolutePath = z.string().regex(/^\/[^\0]*$/, "must be an absolute path");
+
+/** What reaches past a sandbox's walls. A node refuses each unless its operator allows it. */
+export const Privileges = z.object({
+  privileged: z.boolean().optional(),
+  /** Paths of the engine's host. */
+  mounts: z
+    .array(z.object({ source: AbsolutePath, target: AbsolutePath, readOnly: z.boolean() }))
+    .max(32)
+    .optional(),
+  /** The host's namespaces to share. No node grants `pid`. */
+  namespaces: z
+    .array(z.enum(["network", "ipc", "uts", "pid"]))
+    .max(4)
+    .optional(),
+  /** Each appears at the path that it has on the host. */
+  devices: z.array(AbsolutePath).max(32).optional(),
+  /** Such as `SYS_PTRACE`. */
+  capabilities: z
+    .array(z.string().regex(/^[A-Za-z_]{1,40}$/))
+    .max(64)
+    .optional(),
+});
+export type Privileges = z.infer<typeof Privileges>;
 
 export const SandboxSpec = z.object({
   image: Text.min(1),
@@ -49,17 +79,22 @@ export const SandboxSpec = z.object({
   env: Variables.optional(),
   /** The main process, run by the image's entrypoint. By default, one that idles. */
   command: z.array(Text).min(1).optional(),
-  network: z.enum(["public", "no-network"]).optional(),
+  /** By default `public`. */
+  network: NetworkPolicy.optional(),
+  /** What `setNetwork` may be given later. A node that cannot enforce one refuses the start. */
+  laterNetworks: z.array(NetworkPolicy).max(8).optional(),
+  privileges: Privileges.optional(),
 });
 export type SandboxSpec = z.infer<typeof SandboxSpec>;
 
 export const SandboxEnd = z.object({
   /**
-   * `out_of_memory` and `exited` come from inside the sandbox. `stopped` is the holder's own doing.
-   * The rest are seen from outside, where no code in the sandbox can fake them.
+   * The first three come from inside the sandbox. `stopped` is the holder's own doing. The rest
+   * are seen from outside, where no code in the sandbox can fake them.
    */
   cause: z.enum([
     "out_of_memory",
+    "out_of_disk",
     "exited",
     "stopped",
     "sandbox_killed",
@@ -70,6 +105,17 @@ export const SandboxEnd = z.object({
   message: z.string(),
 });
 export type SandboxEnd = z.infer<typeof SandboxEnd>;
+
+/** Whether what ran in the sandbox brought its end about, which must never earn a retry. */
+export function endedFromInside({ cause }: SandboxEnd): boolean {
+  return cause === "out_of_memory" || cause === "out_of_disk" || cause === "exited";
+}
+
+export const Snapshot = z.object({
+  /** What `SandboxSpec.image` takes, in any slot of the same lease on the same node. */
+  image: z.string(),
+});
+export type Snapshot = z.infer<typeof Snapshot>;
 
 export const DEFAULT_COMMAND_TIMEOUT_MS = 600_000;
 export const MAX_COMMAND_TIMEOUT_MS = 86_400_000;
@@ -193,6 +239,14 @@ export interface Sandbox {
    * Throws `not_found` for a missing path.
    */
   download(path: string, signal?: AbortSignal): Promise<Readable>;
+  /** Takes effect before it returns. The policy must be the spec's `network` or a later one. */
+  setNetwork(policy: NetworkPolicy): Promise<void>;
+  /**
+   * Saves the sandbox's files, volumes included, with its processes frozen meanwhile. A sandbox
+   * that is started from it runs no entrypoint, unless it is given a `command`. It is removed when
+   * the lease ends.
+   */
+  snapshot(): Promise<Snapshot>;
   /** Ends the sandbox without waiting for its teardown. Safe to repeat. */
   stop(): Promise<void>;
 }

@@ -2,9 +2,11 @@ import {
   Done,
   Id,
   MAX_NODE_REQUEST_BYTES,
+  NetworkRequest,
   PreparedImage,
   PrepareImageRequest,
   SandboxEnd,
+  Snapshot,
   StartedSandbox,
   StartRequest,
 } from "@slotpool/protocol";
@@ -74,6 +76,32 @@ export function slotRoutes(app: Server, slots: Slots): void {
     },
     ({ params }, reply) =>
       answer(reply, ({ signal }) => slots.session(params.sandboxId).ended(signal)),
+  );
+
+  app.put(
+    "/v1/sandboxes/:sandboxId/network",
+    {
+      schema: {
+        summary: "Change a sandbox's network policy to one that its spec names",
+        params: sandboxParams,
+        body: NetworkRequest,
+        response: linesOf(Done),
+      },
+    },
+    ({ params, body }, reply) =>
+      answer(reply, () => slots.session(params.sandboxId).sandbox.setNetwork(body.policy)),
+  );
+
+  app.put(
+    "/v1/sandboxes/:sandboxId/snapshots/:id",
+    {
+      schema: {
+        summary: "Save a sandbox's files as an image that lasts as long as its lease",
+        params: sandboxParams.extend(params.shape),
+        response: linesOf(Snapshot),
+      },
+    },
+    ({ params }, reply) => answer(reply, () => slots.session(params.sandboxId).snapshot(params.id)),
   );
 
   app.delete(

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import {
+  Done,
   hasCause,
   messageOf,
   PreparedImage,
@@ -8,6 +9,7 @@ import {
   type Slot,
   type SlotGrant,
   SlotpoolError,
+  Snapshot,
   StartedSandbox,
 } from "@slotpool/protocol";
 import type { z } from "zod";
@@ -100,6 +102,10 @@ function remoteSandbox(node: NodeLink, started: StartedSandbox, lease: AbortSign
     openTerminal: (request) => remoteTerminal(link, request),
     upload: (folder, archive, signal) => upload(link, folder, archive, signal),
     download: (path, signal) => download(link, path, signal),
+    async setNetwork(policy): Promise<void> {
+      await link.ask({ method: "PUT", path: "/network", json: { policy } }, Done);
+    },
+    snapshot: () => link.ask({ method: "PUT", path: `/snapshots/${randomUUID()}` }, Snapshot),
     stop(): Promise<void> {
       link.end({ cause: "stopped", message: "Its holder stopped it." });
       stopped ??= node.tell(link.path);

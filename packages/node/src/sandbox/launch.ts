@@ -20,6 +20,9 @@ export async function launch(
   placement: Placement,
 ): Promise<CommandContext> {
   const { engine, name, signal } = container;
+  if (typeof spec.network === "object" || spec.privileges) {
+    throw new SlotpoolError("unsupported_task", "This node gives no allowlists or privileges.");
+  }
   const image = await inspectImage(engine, spec.image, signal);
   if (!image) {
     throw new SlotpoolError(

@@ -92,6 +92,14 @@ export class DockerSandbox implements Sandbox {
     return download(this.#context.container, path, signal);
   }
 
+  async setNetwork(): Promise<void> {
+    throw new SlotpoolError("unsupported_task", "This node cannot change a sandbox's network.");
+  }
+
+  async snapshot(): Promise<never> {
+    throw new SlotpoolError("unsupported_task", "This node cannot take snapshots.");
+  }
+
   /** Waits for the journal, or a restart would revive the sandbox in a slot that seems free. */
   stop(): Promise<void> {
     this.#context.container.end("stopped", "The sandbox was stopped by its holder.");
