@@ -65,7 +65,10 @@ export class Journal {
     let unlock = ignore;
     try {
       await mkdir(folder, { recursive: true });
-      unlock = await lockFolder(folder);
+      unlock = await lockFolder(folder, {
+        name: "node.lock",
+        refusal: `Another node is using ${folder}. Stop it, or give this one a data folder of its own.`,
+      });
       const file = join(folder, "journal.json");
       const contents = await read(file);
       const journal = new Journal(contents, { file, unlock });
