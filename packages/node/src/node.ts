@@ -92,6 +92,10 @@ export class DockerNode implements Node {
     return this.#parts.sandboxes.find(id);
   }
 
+  tenantOf(sandboxId: string): string | undefined {
+    return this.#parts.sandboxes.tenantOf(sandboxId);
+  }
+
   sandboxOf(grant: SlotGrant): Sandbox | undefined {
     return this.#parts.sandboxes.runningOf(grant);
   }

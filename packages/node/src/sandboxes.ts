@@ -61,7 +61,7 @@ export class Sandboxes {
   readonly #options: SandboxesOptions;
   readonly #starts: Gate;
   readonly #occupants = new Map<string, Occupant>();
-  readonly #gone = new Recent<Sandbox>(ENDED.maxEntries, ENDED.maxAgeMs);
+  readonly #gone = new Recent<{ sandbox: Sandbox; grant: SlotGrant }>(ENDED.maxEntries, ENDED.maxAgeMs);
   #roomFreed = deferred();
   #engineLost = deferred<string>();
   startsInFlight = 0;
@@ -91,7 +91,11 @@ export class Sandboxes {
   }
 
   find(id: string): Sandbox | undefined {
-    return this.#occupants.get(id)?.sandbox ?? this.#gone.get(id);
+    return this.#occupants.get(id)?.sandbox ?? this.#gone.get(id)?.sandbox;
+  }
+
+  tenantOf(id: string): string | undefined {
+    return (this.#occupants.get(id) ?? this.#gone.get(id))?.grant.tenant;
   }
 
   /** Whether this sandbox may have a container. */
@@ -203,7 +207,7 @@ export class Sandboxes {
       await launched;
       if (occupant.isLeft) return;
       await this.#options.reaper.remove(container.name);
-      if (occupant.sandbox) this.#gone.set(id, occupant.sandbox);
+      if (occupant.sandbox) this.#gone.set(id, { sandbox: occupant.sandbox, grant });
       this.#occupants.delete(id);
       this.#roomFreed.resolve();
       this.#roomFreed = deferred();

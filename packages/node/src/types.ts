@@ -56,6 +56,8 @@ export interface Node {
   slot(grant: SlotGrant): Promise<HeldSlot>;
   /** Ended sandboxes stay findable for a bounded time, so that their `ended` can be read. */
   sandbox(id: string): Sandbox | undefined;
+  /** The tenant of any sandbox that `sandbox` finds. */
+  tenantOf(sandboxId: string): string | undefined;
   /** The running sandbox of a grant, be it started or adopted. */
   sandboxOf(grant: SlotGrant): Sandbox | undefined;
   /** As a slot's, for a caller who holds none. A build reads its context from `blobs`. */
