@@ -15,12 +15,13 @@ export function checkUrl(url: string, what: string): void {
 
 /** Where others reach a server at `listeningUrl`, which may name every address of this host. */
 export async function reachableUrl(listeningUrl: string, schedulerUrls: string[]): Promise<string> {
-  const { hostname, port } = new URL(listeningUrl);
+  const { hostname, port, protocol } = new URL(listeningUrl);
   if (hostname !== "0.0.0.0" && hostname !== "[::]") return listeningUrl;
   const [schedulerUrl = "", ...others] = schedulerUrls;
   try {
     const host = await addressTowards(new URL(schedulerUrl), hostname === "0.0.0.0" ? 4 : 0);
-    return urlOf({ host, port: Number(port || 80) });
+    const isTls = protocol === "https:";
+    return urlOf({ host, port: Number(port || (isTls ? 443 : 80)) }, isTls);
   } catch (error) {
     if (others.length > 0) return reachableUrl(listeningUrl, others);
     throw new SlotpoolError(

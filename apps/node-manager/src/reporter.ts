@@ -1,7 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { SchedulerClient } from "@slotpool/client";
 import type { Node } from "@slotpool/node";
-import { hasCause, messageOf, type NodeReport, SlotpoolError } from "@slotpool/protocol";
+import {
+  type ApiKey,
+  hasCause,
+  messageOf,
+  type NodeReport,
+  SlotpoolError,
+} from "@slotpool/protocol";
 import type { Logger } from "@slotpool/service";
 
 /** A scheduler that is started at the same time as its nodes needs a moment. */
@@ -14,7 +20,7 @@ const DEFAULT_INTERVAL_MS = 2000;
 /** A node's place in a pool. */
 export interface Membership {
   schedulerUrl: string;
-  apiKey: string;
+  apiKey: ApiKey;
   /** Where the node manager is reached. */
   url: string;
 }

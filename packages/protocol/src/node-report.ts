@@ -44,6 +44,8 @@ export type NodeState = z.infer<typeof NodeState>;
 export const NodeReport = NodeState.extend({
   /** Where clients and runners reach the node manager. */
   url: z.url({ protocol: /^https?$/ }),
+  /** In place of `holdings`, which is then empty: the lease of each held slot. */
+  heldLeaseIds: z.array(Id).max(10_000).optional(),
 });
 export type NodeReport = z.infer<typeof NodeReport>;
 
@@ -51,6 +53,10 @@ export const NodeReportReply = z.object({
   /** Those of the reported leases that are over. */
   endedLeaseIds: z.array(Id),
   nextReportMs: z.int().positive(),
+  /** The scheduler knows only some of `heldLeaseIds`, and has noted nothing: send `holdings`. */
+  wantsHoldings: z.boolean().optional(),
+  /** The pool's own machines, which sandboxes must not reach. */
+  poolHosts: z.array(z.string()).optional(),
   /** All that the node should now have ready, soonest first. */
   ahead: z.array(Prospect).max(MAX_AHEAD).optional(),
 });

@@ -1,5 +1,6 @@
 import { StringDecoder } from "node:string_decoder";
 import {
+  type ApiKey,
   Done,
   ErrorReply,
   fromWireError,
@@ -41,9 +42,10 @@ export class NodeLink {
   /** The paths of the DELETEs that the node has not confirmed. */
   readonly #untold = new Set<string>();
 
-  constructor(grant: SlotGrant, apiKey: string, patienceMs: number) {
-    const name = `node ${grant.nodeId}`;
-    this.peer = { name, url: grant.nodeUrl, apiKey, unreachable: "node_lost", patienceMs: 0 };
+  constructor(grant: SlotGrant, apiKey: ApiKey, patienceMs: number) {
+    const { nodeId, nodeUrl: url } = grant;
+    const name = `node ${nodeId}`;
+    this.peer = { name, url, nodeId, apiKey, unreachable: "node_lost", patienceMs: 0 };
     this.#patienceMs = patienceMs;
   }
 

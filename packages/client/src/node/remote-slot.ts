@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import {
+  type ApiKey,
   Done,
   hasCause,
   messageOf,
@@ -23,7 +24,7 @@ import { follow } from "./signals.ts";
 const DEFAULT_PATIENCE_MS = 30_000;
 
 export interface RemoteSlotOptions {
-  apiKey: string;
+  apiKey: ApiKey;
   /** Aborts with a `lease_ended` error. The slot's sandbox then ends with that cause. */
   leaseSignal: AbortSignal;
   /** How long the node may stay away before it counts as lost. */
