@@ -1,10 +1,11 @@
 // Child processes that end with their row.
-import { type ChildProcess, spawn } from "node:child_process";
+import { type ChildProcess, execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { appendFileSync, closeSync, openSync, readFileSync } from "node:fs";
 import { type AddressInfo, connect, createServer } from "node:net";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
 import { until } from "./measure.ts";
 import type { Context } from "./row.ts";
 
@@ -14,6 +15,7 @@ export const ROOT = join(BUNDLE, "../..");
 
 /** No key, endpoint or `SLOTPOOL_*` setting in the environment reaches what is measured. */
 const INHERITED = /^(PATH|HOME|TMPDIR|LANG|DOCKER_\w+|XDG_RUNTIME_DIR)$/;
+const COMMAND_TIMEOUT_MS = 600_000;
 const STOP_TIMEOUT_MS = 120_000;
 
 export type Argv = readonly [string, ...string[]];
@@ -21,6 +23,19 @@ export type Argv = readonly [string, ...string[]];
 export function childEnvironment(added: Record<string, string> = {}): NodeJS.ProcessEnv {
   const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
   return { ...Object.fromEntries(inherited), ...added };
+}
+
+/** Runs a short command to its end, and returns what it printed. Throws unless it succeeds. */
+export async function output([program, ...args]: Argv): Promise<string> {
+  const options = { env: childEnvironment(), timeout: COMMAND_TIMEOUT_MS };
+  return (await promisify(execFile)(program, args, options)).stdout.trim();
+}
+
+/** A value that scripts/bench provides, such as where it installed a peer. */
+export function provided(name: `BENCH_${string}`): string {
+  const value = process.env[name];
+  if (!value) throw new Error(`${name} is not set. Run the benchmark with scripts/bench.`);
+  return value;
 }
 
 export interface Child {

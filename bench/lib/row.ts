@@ -41,11 +41,15 @@ export interface Outcome {
   notes?: string[];
 }
 
+/** What scripts/bench must provide, beyond Redis and the build. */
+export type Need = "docker" | "compose" | "harbor" | "swerex";
+
 export interface Row {
   /** What `scripts/bench` takes to choose it. */
   id: string;
   /** The work, as the table names it. */
   title: string;
+  needs?: readonly Need[];
   /** Throws if any of the work failed: a failure is never a measurement. */
   run(context: Context): Promise<Outcome>;
 }

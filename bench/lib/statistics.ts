@@ -29,6 +29,22 @@ export const median = (samples: readonly number[]): number => quantile(samples, 
 
 export const sum = (samples: readonly number[]): number => samples.reduce((a, b) => a + b, 0);
 
+/** How many times the median of `samples` is that of `others`. */
+export const ratio = (samples: readonly number[], others: readonly number[]): number =>
+  median(samples) / median(others);
+
+export interface Span {
+  startMs: number;
+  endMs: number;
+}
+
+/** The time that the spans spend inside the window, added up. */
+export function timeWithinMs(spans: readonly Span[], window: Span): number {
+  const overlapMs = ({ startMs, endMs }: Span): number =>
+    Math.max(0, Math.min(endMs, window.endMs) - Math.max(startMs, window.startMs));
+  return sum(spans.map(overlapMs));
+}
+
 export function summarize(samples: readonly number[]): Summary {
   return {
     count: samples.length,

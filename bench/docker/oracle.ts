@@ -1,0 +1,110 @@
+import { randomUUID } from "node:crypto";
+import { existsSync } from "node:fs";
+import { cp, readdir, readFile, writeFile } from "node:fs/promises";
+import { availableParallelism } from "node:os";
+import { join } from "node:path";
+import { parse, stringify } from "smol-toml";
+import { timedMs, until } from "../lib/measure.ts";
+import { output, ROOT, startSlotpool } from "../lib/processes.ts";
+import type { Context, Row } from "../lib/row.ts";
+import { ratio } from "../lib/statistics.ts";
+import { docker } from "../peers/engine-api.ts";
+import { harborOracle, type OracleJob } from "../peers/harbor.ts";
+
+const EXAMPLES = join(ROOT, "examples/tasks");
+const ROLLOUTS = 64;
+/** A local engine has four slots for each core. */
+const AT_ONCE = Math.min(8, 4 * availableParallelism());
+
+interface Built {
+  name: string;
+  image: string;
+}
+
+/** Builds the example tasks that are in Harbor's format, which is the one that both read. */
+async function buildExamples(context: Context): Promise<Built[]> {
+  const names = (await readdir(EXAMPLES)).filter((name) =>
+    existsSync(join(EXAMPLES, name, "task.toml")),
+  );
+  const tag = randomUUID();
+  const built = names.sort().map((name) => ({ name, image: `slotpool-bench-${name}:${tag}` }));
+  for (const { name, image } of built) {
+    const environment = join(EXAMPLES, name, "environment");
+    await output(["docker", "build", "--quiet", "--force-rm", "--tag", image, environment]);
+    context.defer(() => docker.getImage(image).remove());
+  }
+  return built;
+}
+
+/** A task for each rollout, taken from the examples in turn, that names its built image. */
+async function writeDataset(folder: string, built: readonly Built[], count: number): Promise<void> {
+  for (let index = 0; index < count; index++) {
+    const { name, image } = built[index % built.length] as Built;
+    const task = join(folder, `${String(index).padStart(2, "0")}-${name}`);
+    await cp(join(EXAMPLES, name), task, { recursive: true });
+    const config = parse(await readFile(join(task, "task.toml"), "utf8"));
+    config.environment = { ...(config.environment as object), docker_image: image };
+    await writeFile(join(task, "task.toml"), stringify(config));
+  }
+}
+
+async function ourOracle(
+  context: Context,
+  { name, dataset, atOnce }: OracleJob,
+): Promise<{ elapsedMs: number; passed: number }> {
+  const args = [
+    "eval",
+    `dataset=${dataset}`,
+    "terminal_env.runtime.env_type=docker",
+    "terminal_env.agent.agent=oracle",
+    "n_trajs=1",
+    `workers=${atOnce}`,
+    `output_dir=${context.folder}`,
+    "experiment_name=evals",
+    `trial_name=${name}`,
+  ];
+  const elapsedMs = await timedMs(() => startSlotpool(context, name, args).finished());
+  const summary = await readFile(join(context.folder, "evals", name, "summary.json"), "utf8");
+  return { elapsedMs, passed: JSON.parse(summary).pass_count };
+}
+
+export const oracleRow: Row = {
+  id: "oracle",
+  title: "64 oracle rollouts of the example tasks, images built",
+  needs: ["docker", "compose", "harbor"],
+  async run(context) {
+    const rollouts = context.scaled(ROLLOUTS, AT_ONCE);
+    const built = await buildExamples(context);
+    const dataset = join(context.folder, "tasks");
+    await writeDataset(dataset, built, rollouts);
+    const filters = { ancestor: built.map(({ image }) => image) };
+    const isEmpty = async (): Promise<boolean> =>
+      (await docker.listContainers({ all: true, filters })).length === 0;
+
+    const seconds = async (name: string, run: typeof ourOracle): Promise<number> => {
+      context.say(name);
+      const { elapsedMs, passed } = await run(context, { name, dataset, atOnce: AT_ONCE });
+      const teardownMs = await timedMs(() => until(`${name}'s containers to go`, isEmpty));
+      if (passed !== rollouts) throw new Error(`In ${name}, ${passed} of ${rollouts} passed.`);
+      return (elapsedMs + teardownMs) / 1000;
+    };
+    const before = await seconds("slotpool-before", ourOracle);
+    const harbor = [await seconds("harbor", harborOracle)];
+    const ours = [before, await seconds("slotpool-after", ourOracle)];
+
+    return {
+      series: [
+        { name: "slotpool", unit: "s", samples: ours },
+        { name: "Harbor", unit: "s", samples: harbor },
+      ],
+      figures: [
+        {
+          name: "as fast as Harbor",
+          value: ratio(harbor, ours),
+          unit: "times",
+          target: { atLeast: 5 },
+        },
+      ],
+    };
+  },
+};

@@ -1,0 +1,87 @@
+import type { RolloutResult } from "@slotpool/protocol";
+import { repeat } from "../lib/measure.ts";
+import type { Context, Row } from "../lib/row.ts";
+import { ratio } from "../lib/statistics.ts";
+import { composeBoxes } from "../peers/compose.ts";
+import { BASE_IMAGE, type StartBox } from "../peers/contender.ts";
+import { expectPassed, startFarm, startUp, uploadTasks } from "./farm.ts";
+
+const TASKS = 25;
+const GROUP = 8;
+const AT_ONCE = 12;
+const COMPOSE_ROLLOUTS = 48;
+/** Takes 2 to 4 seconds. */
+const WORK = "sleep $((2 + RANDOM % 2)).$((RANDOM % 10)) && touch /done";
+
+/** Each rollout's wait in a new pool, in the order of their grants. */
+async function ourWaitsMs(context: Context, slots: number): Promise<number[]> {
+  context.say(`slotpool, on ${slots} slots`);
+  const farm = await startFarm(context, slots, AT_ONCE);
+  const tasks = await uploadTasks(context, farm, context.scaled(TASKS, 3), WORK);
+  await farm.client.submitRun("warming", {
+    config: { agent: { kind: "oracle" }, maxAttempts: 1 },
+    groups: tasks.map((task) => ({ task, rollouts: GROUP })),
+  });
+  const results: RolloutResult[] = [];
+  for await (const step of farm.client.follow("warming")) {
+    results.push(...step.results.map(({ result }) => result));
+  }
+  await farm.stop();
+  results.forEach(expectPassed);
+  return results
+    .map(startUp)
+    .sort((a, b) => a.startMs - b.startMs)
+    .map(({ startMs, endMs }) => endMs - startMs);
+}
+
+function composeWaitsMs(context: Context, start: StartBox): Promise<number[]> {
+  context.say("Compose");
+  return repeat(context.scaled(COMPOSE_ROLLOUTS, 2 * AT_ONCE), AT_ONCE, async () => {
+    const startMs = performance.now();
+    const box = await start();
+    await box.run("true");
+    const waitMs = performance.now() - startMs;
+    await box.run(WORK);
+    await box.remove();
+    return waitMs;
+  });
+}
+
+export const warmingRow: Row = {
+  id: "warming",
+  title: "Grant to first command's result, over 200 queued rollouts, with warming",
+  needs: ["docker", "compose"],
+  async run(context) {
+    const spare = await ourWaitsMs(context, 2 * AT_ONCE);
+    const composeAll = await composeWaitsMs(context, await composeBoxes(context, BASE_IMAGE));
+    const full = await ourWaitsMs(context, AT_ONCE);
+
+    // The first wave starts all together. It is a larger share of Compose's shorter run, so it
+    // counts against slotpool alone.
+    const compose = composeAll.slice(AT_ONCE);
+    const unit = "ms";
+    return {
+      series: [
+        { name: "slotpool, slots to spare", unit, samples: spare },
+        { name: "slotpool, slots to spare, cold", unit, samples: spare.slice(0, AT_ONCE) },
+        { name: "slotpool, every slot wanted", unit, samples: full },
+        { name: "slotpool, every slot wanted, cold", unit, samples: full.slice(0, AT_ONCE) },
+        { name: "Compose", unit, samples: compose },
+        { name: "Compose, cold", unit, samples: composeAll.slice(0, AT_ONCE) },
+      ],
+      figures: [
+        {
+          name: "as fast as Compose, with slots to spare",
+          value: ratio(compose, spare),
+          unit: "times",
+          target: { atLeast: 10 },
+        },
+        {
+          name: "as fast as Compose, with every slot wanted",
+          value: ratio(compose, full),
+          unit: "times",
+        },
+      ],
+    };
+  },
+};

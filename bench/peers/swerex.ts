@@ -1,0 +1,39 @@
+// SWE-ReX's Docker deployment, through swerex_driver.py.
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import type { Readable } from "node:stream";
+import { provided, ROOT, startChild } from "../lib/processes.ts";
+import type { Context } from "../lib/row.ts";
+
+/** SWE-ReX logs to the same output. */
+const REPLY = "reply ";
+
+/** Resolves, once its sandbox is up, with what times commands for a while. */
+export async function startSwerex(
+  context: Context,
+  image: string,
+): Promise<(durationMs: number) => Promise<number[]>> {
+  const python = join(provided("BENCH_SWEREX_VENV"), "bin/python");
+  const driver = join(ROOT, "bench/peers/swerex_driver.py");
+  const child = startChild(context, "swerex", [python, driver, image], { piped: true });
+  const { stdin, stdout } = child.process;
+  // Its exit is reported by `reply`.
+  stdin?.on("error", () => {});
+  // The driver blocks on its input, and stops its container once that ends.
+  context.defer(() => void stdin?.end());
+  const lines = createInterface({ input: stdout as Readable })[Symbol.asyncIterator]();
+
+  async function reply(): Promise<number[]> {
+    for (let line = await lines.next(); !line.done; line = await lines.next()) {
+      if (line.value.startsWith(REPLY)) return JSON.parse(line.value.slice(REPLY.length));
+    }
+    await child.finished();
+    throw new Error("SWE-ReX's driver ended without a reply.");
+  }
+
+  await reply();
+  return (durationMs) => {
+    stdin?.write(`${durationMs}\n`);
+    return reply();
+  };
+}
