@@ -1,15 +1,18 @@
-import { SchedulerClient, splitUrls } from "@slotpool/client";
+import { type Peer, SchedulerClient, splitUrls } from "@slotpool/client";
 import { type Node, type NodeOptions, openNode } from "@slotpool/node";
-import type { BlobSource } from "@slotpool/protocol";
+import type { ApiKey, BlobSource } from "@slotpool/protocol";
 import {
   createMetrics,
   createServer,
   type Daemon,
-  type ListenAddress,
+  type KeyRefresh,
+  type ListenerOptions,
   type Logger,
   listen,
   type Server,
 } from "@slotpool/service";
+import { NodeKeyRing } from "./access/key-ring.ts";
+import { forHolders } from "./access/tenants.ts";
 import { checkUrl, reachableUrl } from "./advertised-url.ts";
 import { drain } from "./drain.ts";
 import { measure } from "./metrics.ts";
@@ -17,15 +20,17 @@ import { type Membership, Reporter } from "./reporter.ts";
 import { addRoutes } from "./routes/index.ts";
 import { Slots } from "./slots.ts";
 
-export interface NodeManagerOptions extends Omit<NodeOptions, "blobs" | "logger"> {
-  listen: ListenAddress;
+export interface NodeManagerOptions
+  extends Omit<NodeOptions, "blobs" | "logger">,
+    ListenerOptions,
+    KeyRefresh {
   /** By default the listening address or, for a wildcard, the one that reaches the scheduler. */
   advertiseUrl?: string;
   /** One URL, or several joined by commas. */
   schedulerUrl: string;
   /** Start even if no scheduler accepts the node yet, and keep trying. */
   mayStartAlone?: boolean;
-  apiKey: string;
+  apiKey: ApiKey;
   logger: Logger;
 }
 
@@ -58,6 +63,9 @@ export async function startNodeManager(
 ): Promise<NodeManager> {
   const {
     listen: address,
+    tls,
+    requestsPerSecond,
+    keyRefreshMs,
     advertiseUrl,
     schedulerUrl,
     mayStartAlone,
@@ -69,7 +77,15 @@ export async function startNodeManager(
   if (advertiseUrl !== undefined) checkUrl(advertiseUrl, "the address to advertise");
   const metrics = createMetrics();
   const title = "slotpool node manager";
-  const app = await createServer({ title, listen: address, apiKey, logger, metrics });
+  const app = await createServer({
+    title,
+    listen: address,
+    tls,
+    requestsPerSecond,
+    apiKey,
+    logger,
+    metrics,
+  });
   let scheduler = new SchedulerClient({ url: schedulerUrl, apiKey });
   const blobs: BlobSource = { open: (digest, signal) => scheduler.blobs.open(digest, signal) };
   const node = await openNode({ ...nodeOptions, blobs, logger });
@@ -99,7 +115,16 @@ export async function startNodeManager(
   };
 
   try {
-    addRoutes(app, new Slots(node, measure(app, node, metrics)));
+    const peer = (): Peer => scheduler.peer;
+    const { dataDir } = options;
+    const ring = await NodeKeyRing.open(app, {
+      nodeId: node.id,
+      dataDir,
+      keyRefreshMs,
+      scheduler: peer,
+    });
+    const slots = new Slots(node, measure(app, node, metrics));
+    await forHolders(app, { node, ring, scheduler: peer }, (routes) => addRoutes(routes, slots));
     extension = await extend?.(app, parts);
     const listeningUrl = await listen(app, address);
     const url = advertiseUrl ?? (await reachableUrl(listeningUrl, schedulerUrls));

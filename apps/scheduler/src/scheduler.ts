@@ -2,10 +2,14 @@ import { setMaxListeners } from "node:events";
 import {
   createServer,
   type Daemon,
-  type ListenAddress,
+  type KeyRefresh,
+  type ListenerOptions,
   listen,
+  repeat,
   type Server,
 } from "@slotpool/service";
+import { BlobOwners } from "./access/blob-owners.ts";
+import { checkSharedKey, serveKeys } from "./access/key-routes.ts";
 import type { Core } from "./core.ts";
 import { Metrics } from "./metrics.ts";
 import { blobRoutes } from "./routes/blobs.ts";
@@ -16,9 +20,9 @@ import type { CoreOptions } from "./settings.ts";
 import { startCore, type Undo } from "./start-core.ts";
 import { stopServing } from "./stop-serving.ts";
 
-export interface SchedulerOptions extends CoreOptions {
-  listen: ListenAddress;
-}
+const OWNERS_SWEEP_MS = 6 * 3_600_000;
+
+export type SchedulerOptions = CoreOptions & ListenerOptions & KeyRefresh;
 
 /** `extend` adds routes before the server listens. What it returns stops with the scheduler. */
 export async function startScheduler(
@@ -32,6 +36,7 @@ export async function startScheduler(
   const draining = new AbortController();
   setMaxListeners(0, draining.signal);
   try {
+    checkSharedKey(options.apiKey);
     const metrics = new Metrics();
     const app = await createServer({
       ...options,
@@ -39,13 +44,16 @@ export async function startScheduler(
       metrics: metrics.registry,
     });
     const core = await startCore({ ...options, metrics, draining: draining.signal }, undo);
-    poolRoutes(app, core);
-    runRoutes(app, core);
+    const owners = new BlobOwners(core.store);
+    await serveKeys(app, core, options);
+    poolRoutes(app, core, owners);
+    runRoutes(app, core, owners);
     runnerRoutes(app, core);
-    blobRoutes(app, core.store.blobs);
+    blobRoutes(app, core.store.blobs, owners);
     const extension = await extend?.(app, core);
     undo.push(() => extension?.close());
     undo.push(() => app.close());
+    repeat(() => owners.sweep(app.closed), OWNERS_SWEEP_MS, app.closed);
     const drain = async (signal: AbortSignal): Promise<void> => {
       draining.abort();
       await Promise.all([stopServing(app.server, signal), extension?.drain?.(signal)]);

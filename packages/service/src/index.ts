@@ -1,8 +1,8 @@
 export * from "./access/guard.ts";
 export * from "./access/key-file.ts";
+export * from "./access/key-refresh.ts";
 export { type Caller, sharedKey } from "./access/keys.ts";
 export { DEFAULT_REQUESTS_PER_SECOND } from "./access/rate-limit.ts";
-export * from "./access/throttle.ts";
 export * from "./fastapi/fields.ts";
 export * from "./fastapi/http-error.ts";
 export * from "./fastapi/routes.ts";

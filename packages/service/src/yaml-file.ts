@@ -1,7 +1,11 @@
-import { readFile } from "node:fs/promises";
+import { readFile, stat } from "node:fs/promises";
 import { messageOf, SlotpoolError } from "@slotpool/protocol";
 import { parse, YAMLError } from "yaml";
 import type { z } from "zod";
+
+const MAX_BYTES = 4 * 1024 * 1024;
+/** Weighted by what each alias expands to. A nodes.yaml may use one for each of its nodes. */
+const MAX_ALIASES = 10_000;
 
 /** Reads a daemon's YAML file. `shape` tells the operator what belongs in it. */
 export async function readYamlFile<T>(
@@ -13,8 +17,15 @@ export async function readYamlFile<T>(
     new SlotpoolError("invalid_config", `Cannot use ${path}: ${fault}. Give a file of ${shape}.`);
   let contents: unknown;
   try {
-    contents = parse(await readFile(path, "utf8"), { merge: true, logLevel: "error" });
+    if ((await stat(path)).size > MAX_BYTES) {
+      throw new Error(`it is over the limit of ${MAX_BYTES} bytes`);
+    }
+    const options = { merge: true, logLevel: "error", maxAliasCount: MAX_ALIASES } as const;
+    contents = parse(await readFile(path, "utf8"), options);
   } catch (error) {
+    if (/alias count/.test(messageOf(error))) {
+      throw refuse(`its aliases expand past the limit of ${MAX_ALIASES}`);
+    }
     // The parser's own message quotes the line, which may hold a key.
     throw refuse(
       error instanceof YAMLError

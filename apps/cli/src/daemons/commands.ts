@@ -1,5 +1,5 @@
 // The three daemons, one to a process. Each is imported only when its command runs.
-import { apiKeyFrom } from "@slotpool/protocol";
+import type { ApiKey } from "@slotpool/protocol";
 import {
   createLogger,
   type Daemon,
@@ -10,9 +10,16 @@ import {
 import { Command } from "commander";
 import { httpUrl, schedulerOption, setting, wholeNumber } from "../options.ts";
 import {
+  addCredentialOptions,
+  addListenerOptions,
+  type CredentialFlags,
+  credentialsOf,
+  type ListenerFlags,
+  listenerOf,
+} from "./access-options.ts";
+import {
   dataDirOption,
   drainTimeoutOption,
-  KEY_HELP,
   listenOption,
   logLevelOption,
   redisOption,
@@ -34,19 +41,19 @@ const DEFAULT_REDIS_URL = "redis://127.0.0.1:6379";
 const SIGNAL_HELP =
   "\nSIGTERM waits for the work in hand, up to --drain-timeout or a second signal. SIGINT does not.";
 
-interface DaemonFlags {
+interface DaemonFlags extends CredentialFlags {
   logLevel: LogLevel;
   /** In milliseconds. */
   drainTimeout: number;
 }
 
-interface SchedulerFlags extends DaemonFlags, PolicyFlags, SetaSchedulerFlags {
+interface SchedulerFlags extends DaemonFlags, ListenerFlags, PolicyFlags, SetaSchedulerFlags {
   listen: ListenAddress;
   redis: string;
   dataDir: string;
 }
 
-interface NodeFlags extends DaemonFlags, CapacityFlags, SetaNodeFlags {
+interface NodeFlags extends DaemonFlags, ListenerFlags, CapacityFlags, SetaNodeFlags {
   listen: ListenAddress;
   advertise?: string;
   scheduler: string;
@@ -61,18 +68,21 @@ interface RunnerFlags extends DaemonFlags {
 
 function daemonCommand<Flags extends DaemonFlags>(
   name: string,
-  start: (flags: Flags, shared: { apiKey: string; logger: Logger }) => Promise<Daemon>,
+  start: (flags: Flags, shared: { apiKey: ApiKey; logger: Logger }) => Promise<Daemon>,
 ): Command {
-  return new Command(name)
+  const command = new Command(name)
     .addOption(logLevelOption("info"))
     .addOption(drainTimeoutOption())
-    .addHelpText("after", SIGNAL_HELP + KEY_HELP)
+    .addHelpText("after", SIGNAL_HELP)
     .action((flags: Flags) => {
       const logger = createLogger(name, flags.logLevel);
-      const shared = { apiKey: apiKeyFrom(process.env), logger };
       const draining = { timeoutMs: flags.drainTimeout, logger };
-      return serve(async (keep) => void keep(await start(flags, shared)), draining);
+      return serve(async (keep) => {
+        const apiKey = await credentialsOf(flags, logger, keep);
+        keep(await start(flags, { apiKey, logger }));
+      }, draining);
     });
+  return addCredentialOptions(command);
 }
 
 export function schedulerCommand(): Command {
@@ -80,6 +90,7 @@ export function schedulerCommand(): Command {
     const { startScheduler } = await import("@slotpool/scheduler");
     return startScheduler({
       ...shared,
+      ...listenerOf(flags),
       ...policyOf(flags),
       listen: flags.listen,
       redisUrl: flags.redis,
@@ -91,7 +102,7 @@ export function schedulerCommand(): Command {
     .addOption(listenOption(8000))
     .addOption(redisOption().default(DEFAULT_REDIS_URL))
     .addOption(dataDirOption("scheduler", "holds the store, unless --store names one"));
-  return addSetaSchedulerOptions(addPolicyOptions(command));
+  return addSetaSchedulerOptions(addPolicyOptions(addListenerOptions(command)));
 }
 
 export function nodeCommand(): Command {
@@ -99,6 +110,7 @@ export function nodeCommand(): Command {
     const { startNodeManager } = await import("@slotpool/node-manager");
     return startNodeManager({
       ...shared,
+      ...listenerOf(flags),
       ...capacityOf(flags),
       listen: flags.listen,
       advertiseUrl: flags.advertise,
@@ -112,7 +124,7 @@ export function nodeCommand(): Command {
     .addOption(setting("--advertise <url>", "where clients reach this node").argParser(httpUrl))
     .addOption(schedulerOption())
     .addOption(dataDirOption("node", "where the node's id and journal are kept"));
-  return addSetaNodeOptions(addCapacityOptions(command));
+  return addSetaNodeOptions(addCapacityOptions(addListenerOptions(command)));
 }
 
 export function runnerCommand(): Command {

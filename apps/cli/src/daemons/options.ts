@@ -5,10 +5,6 @@ import { type ListenAddress, parseListenAddress } from "@slotpool/service";
 import type { Option } from "commander";
 import { durationMs, setting } from "../options.ts";
 
-export const KEY_HELP =
-  "\nThe pool's key is read from SLOTPOOL_API_KEY, never from a flag, which other users could see." +
-  "\nWithout it the development key is used, on loopback only.";
-
 /** Outlasts a rollout that uses up every default time limit, which is 25 minutes. */
 const DEFAULT_DRAIN_TIMEOUT_MS = 1_800_000;
 

@@ -1,10 +1,17 @@
 import { join, resolve } from "node:path";
 import { SchedulerClient } from "@slotpool/client";
-import { apiKeyFrom } from "@slotpool/protocol";
 import { createLogger, type LogLevel } from "@slotpool/service";
 import { Command } from "commander";
 import { setting, wholeNumber } from "../options.ts";
-import { dataDirOption, KEY_HELP, logLevelOption, redisOption } from "./options.ts";
+import {
+  addCredentialOptions,
+  addListenerOptions,
+  type CredentialFlags,
+  credentialsOf,
+  type ListenerFlags,
+  listenerOf,
+} from "./access-options.ts";
+import { dataDirOption, logLevelOption, redisOption } from "./options.ts";
 import { startOwnRedis } from "./own-redis.ts";
 import { addPolicyOptions, type PolicyFlags, policyOf } from "./policy-options.ts";
 import { addCapacityOptions, type CapacityFlags, capacityOf } from "./sandbox-options.ts";
@@ -20,7 +27,13 @@ import {
 
 const LOOPBACK = "127.0.0.1";
 
-interface UpFlags extends CapacityFlags, PolicyFlags, SetaSchedulerFlags, SetaNodeFlags {
+interface UpFlags
+  extends CredentialFlags,
+    ListenerFlags,
+    CapacityFlags,
+    PolicyFlags,
+    SetaSchedulerFlags,
+    SetaNodeFlags {
   port: number;
   dataDir: string;
   redis?: string;
@@ -39,8 +52,9 @@ export function upCommand(): Command {
     .addOption(dataDirOption("up", "where runs, results and blobs are kept across restarts"))
     .addOption(redisOption())
     .addOption(logLevelOption("warn"))
-    .option("--json", "say that the pool is ready in one line of JSON")
-    .addHelpText("after", KEY_HELP);
+    .option("--json", "say that the pool is ready in one line of JSON");
+  addCredentialOptions(command);
+  addListenerOptions(command);
   addPolicyOptions(command);
   addCapacityOptions(command);
   addSetaSchedulerOptions(command);
@@ -51,7 +65,8 @@ export function upCommand(): Command {
 async function startPool(flags: UpFlags, keep: Keep, fail: (error: Error) => void): Promise<void> {
   const { port, logLevel } = flags;
   const dataDir = resolve(flags.dataDir);
-  const apiKey = apiKeyFrom(process.env);
+  const listener = listenerOf(flags);
+  const apiKey = await credentialsOf(flags, createLogger("up", logLevel), keep);
   const [{ startScheduler }, { startNodeManager }, { startRunner }] = await Promise.all([
     import("@slotpool/scheduler"),
     import("@slotpool/node-manager"),
@@ -63,6 +78,7 @@ async function startPool(flags: UpFlags, keep: Keep, fail: (error: Error) => voi
     flags.redis ?? keep(await startOwnRedis(join(dataDir, "redis"), redisLogger, fail)).url;
   const { url } = keep(
     await startScheduler({
+      ...listener,
       ...policyOf(flags),
       listen: { host: LOOPBACK, port },
       dataDir: join(dataDir, "scheduler"),
@@ -74,6 +90,7 @@ async function startPool(flags: UpFlags, keep: Keep, fail: (error: Error) => voi
   );
   const { nodeId } = keep(
     await startNodeManager({
+      ...listener,
       ...capacityOf(flags),
       listen: { host: LOOPBACK, port: port === 0 ? 0 : port + 1 },
       dataDir: join(dataDir, "node"),

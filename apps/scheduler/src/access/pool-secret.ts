@@ -30,7 +30,7 @@ const recordOf = (key: string): string =>
  */
 export class PoolSecret {
   readonly #grantKeys = new Map<string, Buffer>();
-  readonly #id: string;
+  readonly id: string;
   #copiedFor: string | undefined;
 
   private constructor(
@@ -39,7 +39,7 @@ export class PoolSecret {
     private readonly apiKey: ApiKey,
     private readonly logger: Logger,
   ) {
-    this.#id = derive(bytes, "id").toString("hex", 0, 8);
+    this.id = derive(bytes, "id").toString("hex", 0, 8);
   }
 
   /** Makes a new one if none of the keys opens a copy. Of two schedulers, the first to write wins. */
@@ -74,7 +74,7 @@ export class PoolSecret {
       for (const key of keys) {
         if (await this.#copyFor(key)) continue;
         // A key that was in use before has a copy of the secret of that time.
-        if ((await readCopy(this.records, recordOf(key)))?.secretId === this.#id) continue;
+        if ((await readCopy(this.records, recordOf(key)))?.secretId === this.id) continue;
         await this.records.remove(recordOf(key));
         await this.#copyFor(key);
       }
@@ -82,7 +82,7 @@ export class PoolSecret {
       for await (const { key: record } of this.records.list(PREFIX)) {
         if (kept.has(record)) continue;
         const copy = await readCopy(this.records, record);
-        if (copy?.secretId === this.#id) await this.records.remove(record);
+        if (copy?.secretId === this.id) await this.records.remove(record);
       }
       this.#copiedFor = keys.join("\n");
     } catch (error) {
@@ -111,7 +111,7 @@ export class PoolSecret {
 
   #copyFor(key: string): Promise<boolean> {
     const sealed = new Sealer(key).seal(PREFIX, this.bytes.toString("hex"));
-    const copy = { version: 1, secretId: this.#id, sealed };
+    const copy = { version: 1, secretId: this.id, sealed };
     return this.records.create(recordOf(key), JSON.stringify(copy));
   }
 }

@@ -1,25 +1,46 @@
 import { Readable } from "node:stream";
-import { Digest, SlotpoolError } from "@slotpool/protocol";
-import type { Server } from "@slotpool/service";
+import { Digest, Id, SlotpoolError } from "@slotpool/protocol";
+import { ANY_ROLE, type Server } from "@slotpool/service";
 import type { Blobs } from "@slotpool/store";
 import { z } from "zod";
+import type { BlobOwners } from "../access/blob-owners.ts";
 
 const MAX_BLOB_BYTES = 16 * 1024 ** 3;
 
 const params = z.object({ digest: Digest });
 
-export function blobRoutes(app: Server, blobs: Blobs): void {
+export function blobRoutes(app: Server, blobs: Blobs, owners: BlobOwners): void {
   app.head(
     "/v1/blobs/:digest",
-    { schema: { summary: "Whether a blob is stored; renews its retention", params } },
-    async ({ params }, reply) =>
-      reply.status((await blobs.touch(params.digest)) ? 200 : 404).send(),
+    {
+      config: { roles: ANY_ROLE },
+      schema: {
+        summary: "Whether a blob is stored; renews its retention",
+        params,
+        querystring: z.object({ tenant: Id.optional().describe("Answer as for this tenant.") }),
+      },
+    },
+    async ({ params: { digest }, query, caller }, reply) => {
+      const tenant = caller.tenant ?? query.tenant ?? null;
+      const isThere = (await owners.owns(tenant, digest)) && (await blobs.touch(digest));
+      return reply.status(isThere ? 200 : 404).send();
+    },
   );
 
   app.get(
     "/v1/blobs/:digest",
-    { exposeHeadRoute: false, schema: { summary: "Download a blob", params } },
-    async ({ params }, reply) => {
+    {
+      exposeHeadRoute: false,
+      config: { roles: ANY_ROLE },
+      schema: { summary: "Download a blob", params },
+    },
+    async ({ params, caller }, reply) => {
+      if (!(await owners.owns(caller.tenant, params.digest))) {
+        throw new SlotpoolError(
+          "not_found",
+          `The tenant ${caller.tenant} has no blob ${params.digest}.`,
+        );
+      }
       // A full or read-only store can still be read.
       await blobs.touch(params.digest).catch(() => {});
       const bytes = await blobs.open(params.digest);
@@ -29,12 +50,20 @@ export function blobRoutes(app: Server, blobs: Blobs): void {
 
   app.put(
     "/v1/blobs/:digest",
-    { schema: { summary: "Upload a blob", params, consumes: ["application/octet-stream"] } },
-    async ({ params, body }, reply) => {
+    {
+      config: { roles: ["client", "runner"] },
+      schema: { summary: "Upload a blob", params, consumes: ["application/octet-stream"] },
+    },
+    async ({ params, body, headers, caller }, reply) => {
       if (!(body instanceof Readable)) {
         throw new SlotpoolError("invalid_request", "Send a blob as application/octet-stream.");
       }
+      if (Number(headers["content-length"]) > MAX_BLOB_BYTES) {
+        reply.header("connection", "close");
+        throw tooLarge();
+      }
       await blobs.put(bounded(body), params.digest);
+      await owners.add(caller.tenant, params.digest);
       return reply.status(204).send();
     },
   );
@@ -54,7 +83,8 @@ async function* bounded(body: Readable): AsyncIterable<Buffer> {
   } finally {
     body.resume();
   }
-  if (bytes > MAX_BLOB_BYTES) {
-    throw new SlotpoolError("too_large", `The blob is over the limit of ${MAX_BLOB_BYTES} bytes.`);
-  }
+  if (bytes > MAX_BLOB_BYTES) throw tooLarge();
 }
+
+const tooLarge = (): SlotpoolError =>
+  new SlotpoolError("too_large", `The blob is over the limit of ${MAX_BLOB_BYTES} bytes.`);

@@ -1,4 +1,5 @@
 import {
+  type HeldLease,
   Id,
   LeaseReply,
   LeaseRequest,
@@ -9,27 +10,33 @@ import {
   Reclaim,
   Renewal,
   RenewalReply,
+  SlotpoolError,
 } from "@slotpool/protocol";
-import { callerSignal, type Server } from "@slotpool/service";
+import { ANY_ROLE, type Caller, callerSignal, ownTenant, type Server } from "@slotpool/service";
 import { z } from "zod";
+import type { BlobOwners } from "../access/blob-owners.ts";
 import type { Core } from "../core.ts";
-import { askLease } from "../leases.ts";
+import { askLease, releaseLease, renewLeases } from "../leases.ts";
 import { lineStatus } from "../line.ts";
 import { poolStatus, reportNode, setDrained } from "../nodes.ts";
 import { LeaseParams, MIB, WaitMs } from "./shapes.ts";
 
-export function poolRoutes(app: Server, core: Core): void {
-  const { database } = core;
+export function poolRoutes(app: Server, core: Core, owners: BlobOwners): void {
+  const { database, secret } = core;
 
   app.get(
     "/v1/status",
-    { schema: { summary: "Nodes, runners and the line", response: { 200: PoolStatus } } },
+    {
+      config: { roles: ANY_ROLE },
+      schema: { summary: "Nodes, runners and the line", response: { 200: PoolStatus } },
+    },
     () => poolStatus(database),
   );
 
   app.post(
     "/v1/nodes/report",
     {
+      config: { roles: ["node"] },
       bodyLimit: 8 * MIB,
       schema: {
         summary: "Register a node, or report its state",
@@ -56,13 +63,18 @@ export function poolRoutes(app: Server, core: Core): void {
 
   app.get(
     "/v1/line",
-    { schema: { summary: "Who waits, and why", response: { 200: LineStatus } } },
-    () => lineStatus(core),
+    {
+      config: { roles: ["client"] },
+      schema: { summary: "Who waits, and why", response: { 200: LineStatus } },
+    },
+    ({ caller }) => lineStatus(core, caller.tenant),
   );
 
   app.put(
     "/v1/leases/:leaseId",
     {
+      config: { roles: ["client"] },
+      preValidation: ownTenant,
       schema: {
         summary: "Ask for a lease, or ask again",
         params: LeaseParams,
@@ -71,38 +83,66 @@ export function poolRoutes(app: Server, core: Core): void {
         response: { 200: LeaseReply },
       },
     },
-    ({ params, query, body }, reply) =>
-      askLease(core, params.leaseId, body, {
-        ...query,
-        signal: callerSignal(reply),
-        hurry: core.draining,
-      }),
+    async ({ params, query, body, caller }, reply) => {
+      const poll = { ...query, signal: callerSignal(reply), hurry: core.draining };
+      // It is only a hint, so one that names another's blob is dropped.
+      if (body.expects && !(await owners.mayBuild(caller.tenant, body.expects.image))) {
+        body.expects = undefined;
+      }
+      const lease = await askLease(core, params.leaseId, body, poll);
+      if (lease.state !== "granted") return lease;
+      return { ...lease, grants: lease.grants.map((grant) => secret.sign(grant)) };
+    },
   );
 
   app.post(
     "/v1/leases/renew",
-    { schema: { summary: "Renew leases", body: Renewal, response: { 200: RenewalReply } } },
-    ({ body }) => database.run("renewLeases", body),
+    // A node renews the leases of its SETA sessions.
+    {
+      config: { roles: ["client", "node"] },
+      schema: { summary: "Renew leases", body: Renewal, response: { 200: RenewalReply } },
+    },
+    ({ body, caller }) => renewLeases(core, body.leaseIds, caller.tenant),
   );
 
   app.post(
     "/v1/leases/reclaim",
     {
+      config: { roles: ["client", "runner"] },
       bodyLimit: 32 * MIB,
       schema: { summary: "Tell of leases that Redis has lost", body: Reclaim },
     },
-    async ({ body }, reply) => {
-      await database.run("reclaimLeases", { ...body, leaseTtlMs: core.leaseTtlMs });
+    async ({ body, caller }, reply) => {
+      // One bad lease must not cost the others of the call their slots.
+      const leases = body.leases.filter((lease) => mayReclaim(core, caller, lease));
+      await database.run("reclaimLeases", { leases, leaseTtlMs: core.leaseTtlMs });
+      if (leases.length < body.leases.length) {
+        throw new SlotpoolError(
+          "forbidden",
+          "A lease can be reclaimed only by its own holder, with its grants as they were given.",
+        );
+      }
       return reply.status(204).send();
     },
   );
 
   app.delete(
     "/v1/leases/:leaseId",
-    { schema: { summary: "Release a lease, or leave the line", params: LeaseParams } },
-    async ({ params }, reply) => {
-      await database.run("releaseLease", params);
+    {
+      config: { roles: ["client"] },
+      schema: { summary: "Release a lease, or leave the line", params: LeaseParams },
+    },
+    async ({ params, caller }, reply) => {
+      await releaseLease(core, params.leaseId, caller.tenant);
       return reply.status(204).send();
     },
+  );
+}
+
+function mayReclaim({ secret }: Core, { role, tenant }: Caller, lease: HeldLease): boolean {
+  if (role === "operator") return true;
+  if (lease.attempt && role !== "runner") return false;
+  return lease.grants.every(
+    (grant) => (tenant === null || grant.tenant === tenant) && secret.hasSigned(grant),
   );
 }

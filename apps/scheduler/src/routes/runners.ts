@@ -13,12 +13,15 @@ import { LeaseParams, MIB } from "./shapes.ts";
 /** Also the longest that an attempt runs on after its run is cancelled. */
 const REPORT_INTERVAL_MS = 1000;
 
+const config = { roles: ["runner"] } as const;
+
 export function runnerRoutes(app: Server, core: Core): void {
   const nextReportMs = Math.ceil(Math.min(REPORT_INTERVAL_MS, core.leaseTtlMs / 10));
 
   app.post(
     "/v1/runners/report",
     {
+      config,
       schema: {
         summary: "Report a runner's capacity, and renew its attempts",
         body: RunnerReport,
@@ -31,6 +34,7 @@ export function runnerRoutes(app: Server, core: Core): void {
   app.post(
     "/v1/attempts/:leaseId/claim",
     {
+      config,
       schema: {
         summary: "Claim the attempt that a job names",
         params: LeaseParams,
@@ -38,13 +42,17 @@ export function runnerRoutes(app: Server, core: Core): void {
         response: { 200: Attempt },
       },
     },
-    ({ params, body }) => claimAttempt(core, params.leaseId, body),
+    async ({ params, body }) => {
+      const attempt = await claimAttempt(core, params.leaseId, body);
+      return { ...attempt, grant: core.secret.sign(attempt.grant) };
+    },
   );
 
   app.post(
     "/v1/attempts/:leaseId/result",
     {
       bodyLimit: 16 * MIB,
+      config,
       schema: { summary: "Finish an attempt", params: LeaseParams, body: AttemptOutcome },
     },
     async ({ params, body }, reply) => {
@@ -56,6 +64,7 @@ export function runnerRoutes(app: Server, core: Core): void {
   app.post(
     "/v1/attempts/:leaseId/hand-back",
     {
+      config,
       schema: {
         summary: "Return an attempt without counting it",
         params: LeaseParams,

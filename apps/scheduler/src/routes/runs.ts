@@ -1,6 +1,16 @@
-import { Id, ResultsPage, RunList, RunManifest, RunRequest, RunStatus } from "@slotpool/protocol";
-import { callerSignal, type Server } from "@slotpool/service";
+import {
+  blobsOf,
+  Id,
+  ResultsPage,
+  RunList,
+  RunManifest,
+  RunRequest,
+  RunStatus,
+  SlotpoolError,
+} from "@slotpool/protocol";
+import { callerSignal, ownTenant, type Server } from "@slotpool/service";
 import { z } from "zod";
+import type { BlobOwners } from "../access/blob-owners.ts";
 import type { Core } from "../core.ts";
 import {
   cancelRun,
@@ -12,22 +22,36 @@ import {
 } from "../runs/runs.ts";
 import { Count, MIB, WaitMs } from "./shapes.ts";
 
+const config = { roles: ["client"] } as const;
 const params = z.object({ runId: Id });
 const response = { 200: RunStatus };
 
-export function runRoutes(app: Server, core: Core): void {
+export function runRoutes(app: Server, core: Core, owners: BlobOwners): void {
   app.put(
     "/v1/runs/:runId",
     {
       bodyLimit: 64 * MIB,
+      preValidation: ownTenant,
+      config,
       schema: { summary: "Submit a run", params, body: RunRequest, response },
     },
-    ({ params, body }) => submitRun(core, params.runId, body),
+    async ({ params, body, caller: { tenant } }) => {
+      const foreign = await owners.foreign(
+        tenant,
+        body.groups.flatMap(({ task }) => blobsOf(task)),
+      );
+      if (!foreign) return submitRun(core, params.runId, body);
+      throw new SlotpoolError(
+        "invalid_request",
+        `The run needs the blob ${foreign}, which the tenant ${tenant} lacks. Upload it first.`,
+      );
+    },
   );
 
   app.get(
     "/v1/runs",
     {
+      config,
       schema: {
         summary: "List runs, newest first",
         querystring: z.object({
@@ -37,24 +61,28 @@ export function runRoutes(app: Server, core: Core): void {
         response: { 200: RunList },
       },
     },
-    ({ query }) => listRuns(core, query),
+    ({ query, caller }) => listRuns(core, query, caller.tenant),
   );
 
   app.get(
     "/v1/runs/:runId",
-    { schema: { summary: "A run's status", params, response } },
-    ({ params }) => runStatus(core, params.runId),
+    { config, schema: { summary: "A run's status", params, response } },
+    ({ params, caller }) => runStatus(core, params.runId, caller.tenant),
   );
 
   app.get(
     "/v1/runs/:runId/manifest",
-    { schema: { summary: "What a run was asked to do", params, response: { 200: RunManifest } } },
-    ({ params }) => runManifest(core, params.runId),
+    {
+      config,
+      schema: { summary: "What a run was asked to do", params, response: { 200: RunManifest } },
+    },
+    ({ params, caller }) => runManifest(core, params.runId, caller.tenant),
   );
 
   app.get(
     "/v1/runs/:runId/results",
     {
+      config,
       schema: {
         summary: "A page of a run's results, in the order of recording",
         params,
@@ -66,17 +94,21 @@ export function runRoutes(app: Server, core: Core): void {
         response: { 200: ResultsPage },
       },
     },
-    ({ params, query: { waitMs, ...position } }, reply) =>
-      resultsPage(core, params.runId, position, {
-        waitMs,
-        signal: callerSignal(reply),
-        hurry: core.draining,
-      }),
+    async ({ params, query: { waitMs, ...position }, caller: { tenant } }, reply) => {
+      const poll = { waitMs, signal: callerSignal(reply), hurry: core.draining };
+      const page = await resultsPage(core, params.runId, position, poll, tenant);
+      // A runner uploaded these files, and the tenant learns their digests here.
+      const share = async (files: string): Promise<void> => {
+        if (!(await owners.owns(tenant, files))) await owners.add(tenant, files).catch(() => {});
+      };
+      await Promise.all(page.results.map(({ files }) => files && share(files)));
+      return page;
+    },
   );
 
   app.post(
     "/v1/runs/:runId/cancel",
-    { schema: { summary: "Cancel a run", params, response } },
-    ({ params }) => cancelRun(core, params.runId),
+    { config, schema: { summary: "Cancel a run", params, response } },
+    ({ params, caller }) => cancelRun(core, params.runId, caller.tenant),
   );
 }
