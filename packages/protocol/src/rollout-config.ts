@@ -30,6 +30,28 @@ export const ModelConfig = z.object({
 });
 export type ModelConfig = z.infer<typeof ModelConfig>;
 
+export const HARNESS_FOLDER = "/harness";
+/** Of a harness's files together. They travel inside the config, to every runner. */
+export const MAX_HARNESS_BYTES = 512 * 1024;
+
+const HarnessFiles = z
+  .record(z.string().regex(/^(?!\/)(?!([^\0]*\/)?\.\.(\/|$))[^\0]+$/), z.string())
+  .refine(
+    (files) => Buffer.byteLength(Object.values(files).join("")) <= MAX_HARNESS_BYTES,
+    `must hold at most ${MAX_HARNESS_BYTES / 1024} KiB`,
+  );
+
+/** What is put before the agent, besides its task. */
+export const Harness = z.object({
+  /** Takes the place of the built-in prompt. */
+  systemPrompt: z.string().optional(),
+  /** Precedes the task's instruction, in the same message. */
+  preamble: z.string().optional(),
+  /** Text files by relative path, unpacked into `HARNESS_FOLDER` during the set-up. */
+  files: HarnessFiles.optional(),
+});
+export type Harness = z.infer<typeof Harness>;
+
 export const ToolLoopConfig = z.object({
   kind: z.literal("tool-loop"),
   model: ModelConfig,
@@ -45,6 +67,7 @@ export const ToolLoopConfig = z.object({
   concurrentTools: z.boolean().default(false),
   /** Resend each of the model's messages exactly as it came, reasoning included. */
   verbatimHistory: z.boolean().default(false),
+  harness: Harness.optional(),
 });
 export type ToolLoopConfig = z.infer<typeof ToolLoopConfig>;
 
@@ -64,6 +87,13 @@ export const RewardFunction = z.enum([
 ]);
 export type RewardFunction = z.infer<typeof RewardFunction>;
 
+/**
+ * Where the verifier runs: in the agent's sandbox, or in a new one with a copy of its files and
+ * none of its processes. A task with a separate verifier runs that under either.
+ */
+export const GradingMode = z.enum(["shared", "snapshot"]);
+export type GradingMode = z.infer<typeof GradingMode>;
+
 /** For a limit that neither the config nor the task gives. */
 export const DEFAULT_TIME_LIMITS: Required<TimeLimits> = {
   setupMs: 300_000,
@@ -75,6 +105,8 @@ export const DEFAULT_TIME_LIMITS: Required<TimeLimits> = {
 export const RolloutConfig = z.object({
   agent: AgentConfig,
   rewardFunction: RewardFunction.default("pass_ratio"),
+  /** By default, `shared`. */
+  grading: GradingMode.optional(),
   /** A limit given here beats the task's own. */
   timeLimits: TimeLimits.default({}),
   /** Attempts at one rollout, the first included, before our failure is reported. */

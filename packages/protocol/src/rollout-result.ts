@@ -70,6 +70,12 @@ export const RolloutResult = z.object({
   timings: z.partialRecord(Stage, z.object({ startMs: z.number(), endMs: z.number() })),
   nodeId: z.string().nullable(),
   imageId: z.string().nullable(),
+  /** The engine's id for the image's content, the same on every node that has it. */
+  imageContentId: z.string().optional(),
+  /** When its slot was granted, in epoch milliseconds by the scheduler's Redis. */
+  grantedAtMs: z.number().optional(),
+  /** Whether an image was for another architecture than its node's, which is several times slower. */
+  emulated: z.boolean().optional(),
 });
 export type RolloutResult = z.infer<typeof RolloutResult>;
 

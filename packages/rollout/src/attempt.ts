@@ -6,6 +6,7 @@ import {
   type BlobSource,
   type Cause,
   DEFAULT_TIME_LIMITS,
+  HARNESS_FOLDER,
   hasCause,
   type Limit,
   type RolloutConfig,
@@ -22,6 +23,7 @@ import { runAgent } from "./agents/run-agent.ts";
 import { type Grade, gradeVerdict } from "./grading/reward.ts";
 import { runVerifier } from "./grading/run-verifier.ts";
 import type { NoVerdict, Verdict, VerifierOutcome } from "./grading/verdict.ts";
+import { textFiles } from "./placing.ts";
 import { fillVariables } from "./secrets.ts";
 import { TaskSandbox } from "./task-sandbox.ts";
 
@@ -112,7 +114,12 @@ export class Attempt {
       const timeoutMs = this.#timeLimit("setupMs");
       const { id } = await slot.prepareImage(task.image, { timeoutMs, signal });
       this.facts.imageId = id;
-      return { box: await this.#startSandbox(task, id), imageId: id };
+      const box = await this.#startSandbox(task, id);
+      const files = (config.agent.kind === "tool-loop" && config.agent.harness?.files) || {};
+      if (Object.keys(files).length > 0) {
+        await box.sandbox.upload(HARNESS_FOLDER, async () => textFiles(files, 0o755), box.signal);
+      }
+      return { box, imageId: id };
     } catch (error) {
       if (hasCause(error, "stage_timeout")) this.#hit("setup_time");
       if (error instanceof SlotpoolError && error.log) {

@@ -1,3 +1,4 @@
 export type { RolloutOptions } from "./attempt.ts";
 export { checkModel } from "./model/check-model.ts";
+export { ModelClient } from "./model/model-client.ts";
 export { runRollout } from "./run-rollout.ts";

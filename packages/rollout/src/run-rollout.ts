@@ -22,5 +22,6 @@ export async function runRollout(options: RolloutOptions): Promise<RolloutResult
     result = failedResult(attempt.stage, signal.aborted ? signal.reason : error);
   }
   await attempt.close();
-  return redactor.result({ ...result, ...attempt.facts, nodeId: slot.grant.nodeId });
+  const { nodeId, grantedAtMs } = slot.grant;
+  return redactor.result({ ...result, ...attempt.facts, nodeId, grantedAtMs });
 }

@@ -2,7 +2,9 @@ import { writeFile } from "node:fs/promises";
 import { Readable } from "node:stream";
 import {
   type BlobSource,
+  Cause,
   type Digest,
+  endedFromInside,
   hasCause,
   MAX_COMMAND_TIMEOUT_MS,
   outputText,
@@ -76,8 +78,8 @@ export class TaskSandbox {
     const first: unknown = this.signal.aborted ? this.signal.reason : error;
     if (!hasCause(first, "sandbox_ended")) throw first;
     const end = await this.sandbox.ended;
-    if (end.cause === "out_of_memory" || end.cause === "exited") return end;
-    throw new SlotpoolError(end.cause === "stopped" ? "sandbox_killed" : end.cause, end.message);
+    if (endedFromInside(end)) return end;
+    throw new SlotpoolError(Cause.safeParse(end.cause).data ?? "sandbox_killed", end.message);
   }
 
   async #runSetupScript(script: string, timeLimitMs: number, logFile: string): Promise<void> {

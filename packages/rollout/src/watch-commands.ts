@@ -13,6 +13,8 @@ export function watchCommands(sandbox: Sandbox, onLost: (error: SlotpoolError) =
     openTerminal: (request) => sandbox.openTerminal(request),
     upload: (folder, archive, signal) => sandbox.upload(folder, archive, signal),
     download: (path, signal) => sandbox.download(path, signal),
+    setNetwork: (policy) => sandbox.setNetwork(policy),
+    snapshot: () => sandbox.snapshot(),
     stop: () => sandbox.stop(),
     exec(request, onOutput) {
       const command = sandbox.exec(request, onOutput);

@@ -20,6 +20,11 @@ const PROMPTS: Record<ToolLoopConfig["prompt"], string> = {
   sys_prompt_default: `${BASE}\n\n${ADVICE}`,
 };
 
-export function systemPromptOf({ prompt, thinking }: ToolLoopConfig): string {
-  return thinking ? PROMPTS[prompt] : `${PROMPTS[prompt]}\n/no_think`;
+export function systemPromptOf({ prompt, thinking, harness }: ToolLoopConfig): string {
+  const text = harness?.systemPrompt ?? PROMPTS[prompt];
+  return thinking ? text : `${text}\n/no_think`;
+}
+
+export function firstMessageOf({ harness }: ToolLoopConfig, instruction: string): string {
+  return harness?.preamble ? `${harness.preamble}\n\n${instruction}` : instruction;
 }

@@ -9,7 +9,7 @@ import { unlessAborted } from "../tools/waiting.ts";
 import { AgentClock } from "./agent-clock.ts";
 import type { AgentContext } from "./context.ts";
 import { Conversation } from "./conversation.ts";
-import { systemPromptOf } from "./prompts.ts";
+import { firstMessageOf, systemPromptOf } from "./prompts.ts";
 import type { CallRecord, Transcript } from "./transcript.ts";
 
 const MAX_PARSE_ERRORS = 3;
@@ -45,7 +45,7 @@ export class ToolLoop {
   async run(): Promise<TerminationReason> {
     this.transcript.tools = this.toolbox.definitions;
     this.say("system", systemPromptOf(this.config));
-    this.say("user", this.context.task.instruction);
+    this.say("user", firstMessageOf(this.config, this.context.task.instruction));
 
     let reason = this.limitReached();
     while (reason === undefined) reason = (await this.takeTurn()) ?? this.limitReached();

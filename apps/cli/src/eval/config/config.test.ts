@@ -110,6 +110,7 @@ describe("a config with every key of SETA's", () => {
         verbatimHistory: true,
       },
       rewardFunction: "binary",
+      grading: "shared",
       timeLimits: { setupMs: 10_000, agentMs: 20_500, verifierMs: 30_000 },
       maxAttempts: 3,
     });

@@ -1,5 +1,5 @@
 import {
-  DEFAULT_TENANT,
+  GradingMode,
   Id,
   Labels,
   MAX_COMMAND_TIMEOUT_MS,
@@ -85,7 +85,7 @@ const Runtime = section({
     .default(null),
   override_memory_mb: whole(6).nullable().default(null),
   max_attempts: whole(1, 20).default(maxAttempts),
-  tenant: Id.default(DEFAULT_TENANT),
+  tenant: Id.optional(),
   priority: whole(-100, 100).default(0),
   node_labels: z
     .record(z.string(), text, "must be a map")
@@ -101,6 +101,7 @@ const Runtime = section({
 
 const Env = section({
   reward_fn: oneOf(RewardFunction.options).default("pass_ratio"),
+  grading: oneOf(GradingMode.options).default("shared"),
   /** No defaults: a limit that is not written is the task's own. */
   task_timeouts: section({
     _reset_env: seconds.nullish(),

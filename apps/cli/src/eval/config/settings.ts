@@ -43,6 +43,7 @@ export function resolveSettings(loaded: LoadedConfig, env: Environment): Setting
     rollout: {
       agent,
       rewardFunction: grading.reward_fn,
+      grading: grading.grading,
       timeLimits: defined({
         setupMs: toMs(limits._reset_env),
         agentMs: toMs(limits.agent_astep),

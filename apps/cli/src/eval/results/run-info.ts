@@ -100,6 +100,8 @@ export function runInfo(trial: Trial, { result, earlierFailures }: Outcome): obj
     earlier_failures: earlierFailures.map(errorInfo),
     node_id: result.nodeId,
     image_id: result.imageId,
+    image_content_id: result.imageContentId ?? null,
+    emulated: result.emulated ?? false,
   };
 }
 
