@@ -191,7 +191,8 @@ describe("behind Sentinel, with TLS and passwords", () => {
 
     await failOver(cluster);
     await expect.poll(() => portOf(redis)).toBe(cluster.replica.port);
-    await queue.add("second job", {});
+    // Each sentinel's word makes the connection start over, and meanwhile it refuses commands.
+    await expect.poll(() => queue.add("second job", {})).toBeDefined();
     await expect
       .poll(() => redis.publish("news", "event").then(() => heard))
       .toEqual(expect.arrayContaining(["second job", "event"]));
