@@ -1,3 +1,4 @@
+export * from "./about.ts";
 export * from "./announcement.ts";
 export * from "./blobs.ts";
 export * from "./errors.ts";
