@@ -26,13 +26,14 @@ export interface OwnEngine {
   docker(...args: string[]): Promise<string>;
   /** Runs a program in the engine's network namespace. */
   inNetwork(...argv: string[]): Promise<unknown>;
+  pid(): number;
   signal(name: NodeJS.Signals): void;
   restart(signal: NodeJS.Signals): Promise<void>;
   stop(): Promise<void>;
 }
 
 /** A Docker engine that a test may break, in a network namespace of its own. It takes Linux and root. */
-export async function startOwnEngine(): Promise<OwnEngine> {
+export async function startOwnEngine(config: object = {}): Promise<OwnEngine> {
   if (process.platform !== "linux" || process.getuid?.() !== 0) {
     throw new Error("This test starts a Docker engine of its own, so it needs root on Linux.");
   }
@@ -45,7 +46,7 @@ export async function startOwnEngine(): Promise<OwnEngine> {
     mkdirSync(path);
     await run("mount", ["-t", "tmpfs", "-o", `size=${path === disk ? 128 : 1}m`, name, path]);
   }
-  writeFileSync(`${folder}/daemon.json`, "{}");
+  writeFileSync(`${folder}/daemon.json`, JSON.stringify(config));
   const flags = Object.entries({
     host,
     "config-file": `${folder}/daemon.json`,
@@ -92,6 +93,7 @@ export async function startOwnEngine(): Promise<OwnEngine> {
     spareDisk,
     docker,
     inNetwork: (...argv) => run("nsenter", [`--net=/proc/${daemon.pid}/ns/net`, ...argv], { env }),
+    pid: () => daemon.pid as number,
     signal: (signal) => void daemon.kill(signal),
     restart: (signal) => end(signal).then(start),
     async stop() {

@@ -7,8 +7,10 @@ const MAX_ALLOWED_HOSTS = 256;
 const LABEL = /^[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?$/;
 const AddressRange = z.union([z.ipv4(), z.ipv6(), z.cidrv4(), z.cidrv6()]);
 
-/** Whether this is an IP address, or a range such as 192.0.2.0/24. */
-export const isAddressRange = (text: string): boolean => AddressRange.safeParse(text).success;
+/** Whether this is an IP address, or a range such as 192.0.2.0/24. Firewall rules quote it as it is. */
+export function isAddressRange(text: string): boolean {
+  return /^[0-9a-f:./]+$/.test(text) && AddressRange.safeParse(text).success;
+}
 
 /** Takes lower case. A name that ends in a number is none: resolvers read 0x7f.1 as an address. */
 export function isHostName(text: string): boolean {

@@ -1,51 +1,92 @@
+import { NetworkMode, NetworkPolicy } from "@slotpool/protocol";
 import { containerNameOf } from "../labels.ts";
+import { parse } from "../util/parse.ts";
 import { withTrust } from "./build-trust.ts";
+import { EngineHost } from "./engine-host.ts";
 import { installTrust, proxyVariables } from "./environment.ts";
-import { type Link, plainLink, plainNetworkOf } from "./plain.ts";
+import { HolderContainers } from "./holder-containers.ts";
+import { HOLDER_GONE } from "./kept-link.ts";
+import { KeptNetworks } from "./kept-networks.ts";
+import { lostLink, plainLink, plainNetworkOf } from "./plain.ts";
 import { readSettings } from "./settings.ts";
-import type { Attachment, Networks, NetworksOptions } from "./types.ts";
+import type { Attachment, Enforcement, Link, Networks, NetworksOptions } from "./types.ts";
 
 export type { Attachment, BuildNetwork, Enforcement, NetworkOptions, Networks } from "./types.ts";
 export { NetworkRecord } from "./types.ts";
 
-/** Throws `invalid_config` for a bad option. */
+const PRIVILEGED = "the sandbox's privileges would let it change the rules";
+
+/** Makes no container. Throws `invalid_config` for a bad option. */
 export async function openNetworks(options: NetworksOptions): Promise<Networks> {
   const { engine } = options;
-  const { opened, proxy, trust } = await readSettings(options);
-  const why = "it sets no firewall rules";
-  const plain = { why, proxyUrl: proxy?.url };
-  const direct = opened.map(({ host }) => host);
-  const proxyEnv = (url: string | undefined) => (url ? proxyVariables(url, direct) : {});
+  const settings = await readSettings(options);
+  const { opened, proxy, trust } = settings;
+  const containers = new HolderContainers(options);
+  const host = await EngineHost.open(engine, options.runtime);
+  const obstacle = typeof host === "string" ? host : undefined;
+  const kept =
+    typeof host === "string" ? undefined : new KeptNetworks(host, containers, settings, options);
+  await kept?.protect([]);
+
+  const plain = { why: obstacle ?? PRIVILEGED, proxyUrl: proxy?.url };
+  const checked = (policy: NetworkPolicy): NetworkPolicy =>
+    parse(NetworkPolicy, policy, "network policy");
+  const proxyEnv = (url: string | undefined, direct: string[]): Record<string, string> =>
+    url === undefined ? {} : proxyVariables(url, direct);
+  const openedHosts = opened.map((endpoint) => endpoint.host);
   const attachmentOf = (link: Link): Attachment => ({
     container: {
       networkMode: link.networkMode,
-      env: { ...proxyEnv(link.proxyUrl), ...trust?.env },
+      env: { ...proxyEnv(link.proxyUrl, ["sandbox", ...openedHosts]), ...trust?.env },
     },
     record: link.record,
     lost: link.lost,
     async beforeStart(signal) {
       if (trust) await installTrust(engine, containerNameOf(link.record.sandboxId), trust, signal);
     },
-    setPolicy: (policy) => link.setPolicy(policy),
+    setPolicy: async (policy) => link.setPolicy(checked(policy)),
     release: () => link.release(),
   });
+  const close = async (attached: "leave" | "release"): Promise<void> => {
+    await kept?.close(attached);
+    await containers.close();
+  };
+
   return {
-    enforcement: {
-      modes: ["public", "no-network"],
-      notEnforced: [`Sandboxes can reach whatever their host can, because ${why}.`],
-    },
-    async attach(request) {
-      for (const policy of request.laterPolicies ?? []) plainNetworkOf(policy, why);
+    enforcement: enforcementOf(obstacle, proxy !== undefined),
+    async attach(given, signal) {
+      const laterPolicies = given.laterPolicies?.map(checked) ?? [];
+      const request = { ...given, policy: checked(given.policy), laterPolicies };
+      if (kept && !request.canChangeNetwork)
+        return attachmentOf(await kept.attach(request, signal));
+      for (const policy of laterPolicies) plainNetworkOf(policy, plain.why);
       return attachmentOf(plainLink(engine, request, plain));
     },
-    adopt: async (record) => attachmentOf(plainLink(engine, record, plain)),
-    async sweep() {},
-    async protect() {},
+    async adopt(record) {
+      if (record.holder === undefined) return attachmentOf(plainLink(engine, record, plain));
+      const link = await kept?.adopt(record, record.holder).catch(() => undefined);
+      if (link) return attachmentOf(link);
+      containers.remove(record.holder);
+      const why = obstacle ? `The node can no longer set network rules: ${obstacle}.` : HOLDER_GONE;
+      return attachmentOf(lostLink(record, why));
+    },
+    sweep: () => containers.sweep(),
+    protect: async (hosts) => kept?.protect(hosts),
     forBuilds: () => ({
-      args: proxyEnv(proxy?.url),
+      args: proxyEnv(proxy?.url, openedHosts),
       withTrust: trust && ((dockerfile) => withTrust(dockerfile, trust)),
     }),
-    async leave() {},
-    async close() {},
+    leave: () => close("leave"),
+    close: () => close("release"),
   };
+}
+
+function enforcementOf(obstacle: string | undefined, hasProxy: boolean): Enforcement {
+  if (obstacle === undefined) return { modes: [...NetworkMode.options], notEnforced: [] };
+  const notEnforced = [
+    `No network rules are set, because ${obstacle}. Sandboxes with a network can reach each ` +
+      "other, their host and whatever it can, and tasks with an allowlist are refused.",
+  ];
+  if (hasProxy) notEnforced.push("Sandboxes get the proxy's own URL, with any password in it.");
+  return { modes: ["public", "no-network"], notEnforced };
 }

@@ -2,18 +2,7 @@ import { modeOf, type NetworkPolicy, SlotpoolError } from "@slotpool/protocol";
 import type { Engine } from "../engine/engine.ts";
 import { moveToNetwork } from "../engine/networks.ts";
 import { containerNameOf } from "../labels.ts";
-import type { NetworkRecord } from "./types.ts";
-
-/** A sandbox's connection to the world, as one way of making it sees it. */
-export interface Link {
-  readonly networkMode: string;
-  /** Where its programs should send HTTP, if not straight to the server. */
-  readonly proxyUrl: string | undefined;
-  readonly record: NetworkRecord;
-  readonly lost: Promise<string>;
-  setPolicy(policy: NetworkPolicy): Promise<void>;
-  release(): Promise<void>;
-}
+import type { Link, NetworkRecord } from "./types.ts";
 
 /** What any engine can do by itself: its default bridge, or no network. `why` no more is possible. */
 export function plainLink(
@@ -42,4 +31,16 @@ export function plainNetworkOf(policy: NetworkPolicy, why: string): "bridge" | "
     "unsupported_task",
     `The task asks for a network allowlist, which this node cannot enforce: ${why}.`,
   );
+}
+
+/** For an adopted sandbox whose holder cannot be used. */
+export function lostLink(record: NetworkRecord, why: string): Link {
+  return {
+    networkMode: "none",
+    proxyUrl: undefined,
+    record,
+    lost: Promise.resolve(why),
+    setPolicy: () => Promise.reject(new SlotpoolError("sandbox_ended", why)),
+    async release() {},
+  };
 }

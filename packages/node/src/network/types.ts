@@ -16,6 +16,8 @@ export interface NetworkOptions {
   proxyByName?: boolean;
   /** A PEM file of certificate authorities that sandboxes and builds trust as well. */
   caBundle?: string;
+  /** How long a network namespace is kept for another sandbox. */
+  holderIdleMs?: number;
 }
 
 export interface NetworksOptions extends NetworkOptions {
@@ -42,6 +44,8 @@ export const NetworkRecord = z.object({
   /** The container whose namespace the sandbox has joined, if any. */
   holder: z.string().optional(),
   hasGateway: z.boolean().optional(),
+  /** Whether it has had an allowlist. */
+  hasRedirected: z.boolean().optional(),
 });
 export type NetworkRecord = z.infer<typeof NetworkRecord>;
 
@@ -89,4 +93,15 @@ export interface Networks {
   /** Closes, but keeps the networks of the sandboxes that are still attached. */
   leave(): Promise<void>;
   close(): Promise<void>;
+}
+
+/** A sandbox's connection to the world, as one way of making it sees it. */
+export interface Link {
+  readonly networkMode: string;
+  /** Where its programs should send HTTP, if not straight to the server. */
+  readonly proxyUrl: string | undefined;
+  readonly record: NetworkRecord;
+  readonly lost: Promise<string>;
+  setPolicy(policy: NetworkPolicy): Promise<void>;
+  release(): Promise<void>;
 }
