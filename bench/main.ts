@@ -1,38 +1,18 @@
 // Runs the chosen rows one after another, and prints the report. scripts/bench provides for it.
 import { writeFile } from "node:fs/promises";
 import { messageOf } from "@slotpool/protocol";
-import { commandRow } from "./docker/command.ts";
-import { cycleRow } from "./docker/cycle.ts";
-import { densityRow } from "./docker/density.ts";
-import { oracleRow } from "./docker/oracle.ts";
-import { slotUseRow } from "./docker/slot-use.ts";
-import { throughputRow } from "./docker/throughput.ts";
-import { transferRow } from "./docker/transfer.ts";
-import { warmingRow } from "./docker/warming.ts";
+import { forkRow } from "./lib/fork-row.ts";
 import { type Report, toJson, toMarkdown } from "./lib/report.ts";
-import { runRow } from "./lib/run-row.ts";
 import { describeSetting } from "./lib/setting.ts";
 import { isMet } from "./lib/statistics.ts";
 import { parseOptions } from "./options.ts";
-import { poolRows } from "./pool/index.ts";
-
-const ROWS = [
-  commandRow,
-  throughputRow,
-  cycleRow,
-  warmingRow,
-  oracleRow,
-  slotUseRow,
-  densityRow,
-  transferRow,
-  ...poolRows,
-];
+import { ROWS } from "./rows.ts";
 
 const EXIT_CODES = { met: 0, missed: 1, failed: 2, interrupted: 130 };
 
 async function main(): Promise<keyof typeof EXIT_CODES> {
   const options = parseOptions(process.argv.slice(2), ROWS);
-  const { command, size, needs, profileFolder, jsonFile } = options;
+  const { command, size, hasPeers, needs, profileFolder, jsonFile } = options;
   if (options.listNeeds) {
     console.log(needs.join(" "));
     return "met";
@@ -42,7 +22,7 @@ async function main(): Promise<keyof typeof EXIT_CODES> {
   for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, () => interrupt.abort());
   const { signal } = interrupt;
   for (const row of options.rows) {
-    const result = await runRow(row, { size, profileFolder, signal });
+    const result = await forkRow(row, { size, hasPeers, profileFolder }, signal);
     if (signal.aborted) break;
     report.rows.push(result);
   }
@@ -61,5 +41,4 @@ const ending = await main().catch((error: unknown) => {
   console.error(`error: ${messageOf(error)}`);
   return "failed" as const;
 });
-// A row that failed or was interrupted may have left a timer or a retry behind.
-process.exit(EXIT_CODES[ending]);
+process.exitCode = EXIT_CODES[ending];

@@ -7,6 +7,7 @@ export interface Options {
   rows: Row[];
   needs: Need[];
   size: number;
+  hasPeers: boolean;
   jsonFile: string | undefined;
   profileFolder: string | undefined;
   /** Only print `needs`, for scripts/bench to provide. */
@@ -22,6 +23,7 @@ export function parseOptions(args: string[], allRows: readonly Row[]): Options {
     allowPositionals: true,
     options: {
       size: { type: "string", default: "1" },
+      "no-peers": { type: "boolean", default: false },
       json: { type: "string" },
       profile: { type: "string" },
       "list-needs": { type: "boolean", default: false },
@@ -42,14 +44,18 @@ export function parseOptions(args: string[], allRows: readonly Row[]): Options {
   const rows = allRows.filter(({ id }) => positionals.length === 0 || positionals.includes(id));
   const sizing = size < 1 ? ["--size", size] : [];
   const profiling = values.profile ? ["--profile", values.profile] : [];
+  const hasPeers = !values["no-peers"];
+  const alone = hasPeers ? [] : ["--no-peers"];
+  const needs = [...new Set(rows.flatMap(({ needs = [] }) => needs))];
   return {
     rows,
-    needs: [...new Set(rows.flatMap(({ needs = [] }) => needs))],
+    needs: needs.filter((need) => hasPeers || need === "docker"),
     size,
+    hasPeers,
     jsonFile,
     profileFolder: values.profile && resolve(values.profile),
     listNeeds: values["list-needs"],
-    command: ["scripts/bench", ...positionals, ...sizing, ...profiling].join(" "),
+    command: ["scripts/bench", ...positionals, ...sizing, ...alone, ...profiling].join(" "),
   };
 }
 

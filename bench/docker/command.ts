@@ -3,7 +3,7 @@ import { provided } from "../lib/processes.ts";
 import type { Row, Series } from "../lib/row.ts";
 import { ratio, sum } from "../lib/statistics.ts";
 import { composeBoxes } from "../peers/compose.ts";
-import type { StartBox } from "../peers/contender.ts";
+import { BASE_IMAGE, type StartBox } from "../peers/contender.ts";
 import { engineBoxes } from "../peers/engine-api.ts";
 import { startSwerex } from "../peers/swerex.ts";
 import { ourBoxes, startPool } from "./our-pool.ts";
@@ -11,15 +11,13 @@ import { ourBoxes, startPool } from "./our-pool.ts";
 const ROUNDS = 12;
 const TURN_MS = 400;
 
-type Timer = (durationMs: number) => Promise<number[]>;
-
 /** The same loop as swerex_driver.py's. */
-async function timerOf(start: StartBox): Promise<Timer> {
+async function turnOf(start: StartBox): Promise<() => Promise<number[]>> {
   const box = await start();
-  return async (durationMs) => {
+  return async () => {
     const samples: number[] = [];
     do samples.push(await timedMs(() => box.run("true")));
-    while (sum(samples) < durationMs);
+    while (sum(samples) < TURN_MS);
     return samples;
   };
 }
@@ -29,18 +27,13 @@ export const commandRow: Row = {
   title: "Round trip of `bash -c true`",
   needs: ["docker", "compose", "swerex"],
   async run(context) {
-    const image = provided("BENCH_SWEREX_IMAGE");
-    const timers = {
-      slotpool: await timerOf(ourBoxes(context, await startPool(context, 1), image)),
-      Compose: await timerOf(await composeBoxes(context, image)),
-      "Engine API": await timerOf(engineBoxes(context, image)),
-      "SWE-ReX": await startSwerex(context, image),
-    };
+    const { hasPeers } = context;
+    const image = hasPeers ? provided("BENCH_SWEREX_IMAGE") : BASE_IMAGE;
     const turns = await interleave(context.scaled(ROUNDS, 2), {
-      slotpool: () => timers.slotpool(TURN_MS),
-      Compose: () => timers.Compose(TURN_MS),
-      "Engine API": () => timers["Engine API"](TURN_MS),
-      "SWE-ReX": () => timers["SWE-ReX"](TURN_MS),
+      slotpool: await turnOf(ourBoxes(context, await startPool(context, 1), image)),
+      Compose: hasPeers && (await turnOf(await composeBoxes(context, image))),
+      "Engine API": hasPeers && (await turnOf(engineBoxes(context, image))),
+      "SWE-ReX": hasPeers && (await startSwerex(context, image, TURN_MS)),
     });
 
     type Name = keyof typeof turns;

@@ -47,8 +47,8 @@ export const cycleRow: Row = {
       round === 0 ? AT_ONCE : context.scaled(CYCLES[name], AT_ONCE);
     const turns = await interleave(1 + context.scaled(WARM_ROUNDS), {
       slotpool: (round) => turn(cycles("slotpool", round), ours, pool.emptied),
-      "Engine API": (round) => turn(cycles("Engine API", round), engine),
-      Compose: (round) => turn(cycles("Compose", round), compose),
+      "Engine API": context.hasPeers && ((round) => turn(cycles("Engine API", round), engine)),
+      Compose: context.hasPeers && ((round) => turn(cycles("Compose", round), compose)),
     });
 
     const rates = (name: Name): number[] => turns[name].map(({ perSecond }) => perSecond);

@@ -89,7 +89,7 @@ export const oracleRow: Row = {
       return (elapsedMs + teardownMs) / 1000;
     };
     const before = await seconds("slotpool-before", ourOracle);
-    const harbor = [await seconds("harbor", harborOracle)];
+    const harbor = context.hasPeers ? [await seconds("harbor", harborOracle)] : [];
     const ours = [before, await seconds("slotpool-after", ourOracle)];
 
     return {

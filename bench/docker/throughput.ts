@@ -23,7 +23,7 @@ export const throughputRow: Row = {
     };
     const { ours, engine } = await interleave(1 + context.scaled(WARM_ROUNDS, 2), {
       ours: await turnOf(ourBoxes(context, await startPool(context, sandboxes), BASE_IMAGE)),
-      engine: await turnOf(engineBoxes(context, BASE_IMAGE)),
+      engine: context.hasPeers && (await turnOf(engineBoxes(context, BASE_IMAGE))),
     });
 
     const unit = "a second";

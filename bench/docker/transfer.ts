@@ -81,13 +81,13 @@ export const transferRow: Row = {
     const megabytes = context.scaled(MEGABYTES, 10);
     const pool = await startPool(context, 1);
     const ours = ourCopier(context, await ourBoxes(context, pool, BASE_IMAGE)());
-    const theirs = dockerCopier(await engineBoxes(context, BASE_IMAGE)());
+    const theirs = context.hasPeers && dockerCopier(await engineBoxes(context, BASE_IMAGE)());
     const measure = async (rounds: number, megabytes: number) => {
       const payload = await writePayload(context, megabytes);
       const [node, client] = [watchMemory(pool.node.pid, 20), watchMemory(process.pid, 20)];
       const trips = await interleave(rounds, {
         slotpool: () => roundTrip(context, ours, payload),
-        "docker cp": () => roundTrip(context, theirs, payload),
+        "docker cp": theirs && (() => roundTrip(context, theirs, payload)),
       });
       return { trips, peakMb: { node: Math.max(...node()), client: Math.max(...client()) } };
     };

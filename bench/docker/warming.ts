@@ -3,7 +3,7 @@ import { repeat } from "../lib/measure.ts";
 import type { Context, Row } from "../lib/row.ts";
 import { ratio } from "../lib/statistics.ts";
 import { composeBoxes } from "../peers/compose.ts";
-import { BASE_IMAGE, type StartBox } from "../peers/contender.ts";
+import { BASE_IMAGE } from "../peers/contender.ts";
 import { expectPassed, startFarm, startUp, uploadTasks } from "./farm.ts";
 
 const TASKS = 25;
@@ -34,7 +34,8 @@ async function ourWaitsMs(context: Context, slots: number): Promise<number[]> {
     .map(({ startMs, endMs }) => endMs - startMs);
 }
 
-function composeWaitsMs(context: Context, start: StartBox): Promise<number[]> {
+async function composeWaitsMs(context: Context): Promise<number[]> {
+  const start = await composeBoxes(context, BASE_IMAGE);
   context.say("Compose");
   return repeat(context.scaled(COMPOSE_ROLLOUTS, 2 * AT_ONCE), AT_ONCE, async () => {
     const startMs = performance.now();
@@ -53,7 +54,7 @@ export const warmingRow: Row = {
   needs: ["docker", "compose"],
   async run(context) {
     const spare = await ourWaitsMs(context, 2 * AT_ONCE);
-    const composeAll = await composeWaitsMs(context, await composeBoxes(context, BASE_IMAGE));
+    const composeAll = context.hasPeers ? await composeWaitsMs(context) : [];
     const full = await ourWaitsMs(context, AT_ONCE);
 
     // The first wave starts all together. It is a larger share of Compose's shorter run, so it

@@ -9,18 +9,20 @@ export async function timedMs(work: () => Promise<unknown>): Promise<number> {
 
 /**
  * Gives each contender one turn in every round, and returns what its turns returned. Each round
- * starts with the next contender, so that a drift in the machine's speed favours none.
+ * starts with the next contender, so that a drift in the machine's speed favours none. A
+ * contender given as false takes no turn.
  */
 export async function interleave<Name extends string, T>(
   rounds: number,
-  contenders: Record<Name, (round: number) => Promise<T>>,
+  contenders: Record<Name, false | ((round: number) => Promise<T>)>,
 ): Promise<Record<Name, T[]>> {
   const names = Object.keys(contenders) as Name[];
   const results = Object.fromEntries(names.map((name) => [name, [] as T[]])) as Record<Name, T[]>;
   for (let round = 0; round < rounds; round++) {
     const first = round % names.length;
     for (const name of [...names.slice(first), ...names.slice(0, first)]) {
-      results[name].push(await contenders[name](round));
+      const turn = contenders[name];
+      if (turn) results[name].push(await turn(round));
     }
   }
   return results;

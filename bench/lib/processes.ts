@@ -132,7 +132,10 @@ export function startSlotpool(
   return startChild(context, name, argv, options);
 }
 
-/** Runs a `*.program.ts` file of bench/. For bench/pool/nodes.program.ts, `path` is "pool/nodes". */
+/** For bench/pool/nodes.program.ts, `path` is "pool/nodes". */
+export const programPath = (path: string): string => join(BUNDLE, `${path}.program.mjs`);
+
+/** Runs a `*.program.ts` file of bench/, named as for `programPath`. */
 export function startProgram(
   context: Context,
   name: string,
@@ -140,7 +143,7 @@ export function startProgram(
   args: readonly string[],
   options?: ChildOptions,
 ): Child {
-  const argv = nodeArgv(context, name, [join(BUNDLE, `${path}.program.mjs`), ...args]);
+  const argv = nodeArgv(context, name, [programPath(path), ...args]);
   return startChild(context, name, argv, options);
 }
 

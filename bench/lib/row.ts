@@ -3,6 +3,8 @@
 export interface Context {
   /** Scales a count, a duration or a size by `--size`. At full size it returns `full`. */
   scaled(full: number, least?: number): number;
+  /** False under `--no-peers`, when only slotpool is measured. */
+  hasPeers: boolean;
   /** An empty folder for this row's data and logs. It is kept if the row fails. */
   folder: string;
   /** Where Node programs write CPU profiles, under `--profile`. */

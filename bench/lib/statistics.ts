@@ -29,9 +29,9 @@ export const median = (samples: readonly number[]): number => quantile(samples, 
 
 export const sum = (samples: readonly number[]): number => samples.reduce((a, b) => a + b, 0);
 
-/** How many times the median of `samples` is that of `others`. */
+/** How many times the median of `samples` is that of `others`. NaN if either took no part. */
 export const ratio = (samples: readonly number[], others: readonly number[]): number =>
-  median(samples) / median(others);
+  samples.length > 0 && others.length > 0 ? median(samples) / median(others) : Number.NaN;
 
 export interface Span {
   startMs: number;

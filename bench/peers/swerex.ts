@@ -8,11 +8,12 @@ import type { Context } from "../lib/row.ts";
 /** SWE-ReX logs to the same output. */
 const REPLY = "reply ";
 
-/** Resolves, once its sandbox is up, with what times commands for a while. */
+/** Resolves, once its sandbox is up, with what times commands for `durationMs`. */
 export async function startSwerex(
   context: Context,
   image: string,
-): Promise<(durationMs: number) => Promise<number[]>> {
+  durationMs: number,
+): Promise<() => Promise<number[]>> {
   const python = join(provided("BENCH_SWEREX_VENV"), "bin/python");
   const driver = join(ROOT, "bench/peers/swerex_driver.py");
   const child = startChild(context, "swerex", [python, driver, image], { piped: true });
@@ -32,7 +33,7 @@ export async function startSwerex(
   }
 
   await reply();
-  return (durationMs) => {
+  return () => {
     stdin?.write(`${durationMs}\n`);
     return reply();
   };
