@@ -189,6 +189,9 @@ importers:
 
   apps/scheduler:
     dependencies:
+      '@slotpool/client':
+        specifier: workspace:*
+        version: link:../../packages/client
       '@slotpool/protocol':
         specifier: workspace:*
         version: link:../../packages/protocol
