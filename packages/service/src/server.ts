@@ -1,6 +1,6 @@
 import type { AddressInfo } from "node:net";
 import type { Server as TlsServer } from "node:tls";
-import { type ApiKey, messageOf, SlotpoolError } from "@slotpool/protocol";
+import { About, type ApiKey, messageOf, SlotpoolError } from "@slotpool/protocol";
 import Fastify, {
   type FastifyBaseLogger,
   type FastifyInstance,
@@ -16,6 +16,7 @@ import {
   type ZodTypeProvider,
 } from "fastify-type-provider-zod";
 import type { Registry } from "prom-client";
+import { version } from "../../../package.json";
 import { ANY_ROLE, guardRoutes } from "./access/guard.ts";
 import { Keys } from "./access/keys.ts";
 import { replyWithErrors } from "./error-replies.ts";
@@ -66,8 +67,9 @@ export interface Daemon {
 }
 
 /**
- * A server with what every daemon has: the check of keys and roles, error replies, `/health`, `/metrics` and
- * `/v1/openapi.json`. A body of `application/octet-stream` reaches its route as a stream.
+ * A server with what every daemon has: the check of keys and roles, error replies, `/health`,
+ * `/metrics`, `/v1/about` and `/v1/openapi.json`. A body of `application/octet-stream` reaches its
+ * route as a stream.
  */
 export async function createServer(options: ServerOptions): Promise<Server> {
   const keys = new Keys(options.apiKey, options.listen.host);
@@ -103,6 +105,14 @@ export async function createServer(options: ServerOptions): Promise<Server> {
     Object.assign({ status: "ok" }, ...(await Promise.all(app.healthDetails.map((get) => get())))),
   );
   app.get("/v1/openapi.json", { config: { roles: ANY_ROLE } }, () => app.swagger());
+  app.get(
+    "/v1/about",
+    {
+      config: { roles: ANY_ROLE },
+      schema: { summary: "The daemon's version and clock", response: { 200: About } },
+    },
+    (): About => ({ version, nowMs: Date.now() }),
+  );
   app.get("/metrics", async (_request, reply) =>
     reply.type(options.metrics.contentType).send(await options.metrics.metrics()),
   );

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { callJson, callVoid, type Peer, SchedulerClient } from "@slotpool/client";
-import type { SlotGrant } from "@slotpool/protocol";
+import type { ApiKey, SlotGrant } from "@slotpool/protocol";
 import { ClaimReply, type ClaimRequest } from "@slotpool/service";
 
 /** SETA's clients never retry, so a start rides out a scheduler's restart for them. */
@@ -12,7 +12,7 @@ const MAX_UNRETURNED = 10_000;
 
 export interface SchedulerAddress {
   url: string;
-  apiKey: string;
+  apiKey: ApiKey;
 }
 
 /** The one-slot leases that the node holds for its sessions. */

@@ -43,8 +43,9 @@ export function membershipRoute(app: Server, parts: Parts): void {
       const { apiKey } = body;
       const listed = { url: body.url, slots: body.slots };
       const { schedulerUrl, url = listed.url, slots = listed.slots } = given;
-      const { host = ip.replace(/^::ffff:/, ""), port } = body.scheduler;
-      const scheduler = { url: schedulerUrl ?? schedulersWith(urlOf({ host, port })), apiKey };
+      const { host = ip.replace(/^::ffff:/, ""), port, isTls } = body.scheduler;
+      const inviter = urlOf({ host, port }, isTls);
+      const scheduler = { url: schedulerUrl ?? schedulersWith(inviter), apiKey };
       if (!isDeepStrictEqual(current, { scheduler, listed })) {
         if (!isDeepStrictEqual(listed, { url, slots })) {
           logger.warn(

@@ -14,11 +14,14 @@ import { LeaseParams } from "../routes/shapes.ts";
 import { SETA_DEMAND } from "./groups.ts";
 import { claimSlot, returnClaim } from "./scripts.ts";
 
+const config = { roles: ["node"] } as const;
+
 /** The routes by which a node manager gets and returns the slot of a SETA session. */
 export function claimRoutes(app: Server, core: Core): void {
   app.put(
     "/v1/seta/claims/:leaseId",
     {
+      config,
       schema: {
         summary: "Claim a slot of one node for a SETA session",
         params: LeaseParams,
@@ -33,7 +36,7 @@ export function claimRoutes(app: Server, core: Core): void {
 
   app.delete(
     "/v1/seta/claims/:leaseId",
-    { schema: { summary: "Return a SETA session's slot", params: LeaseParams } },
+    { config, schema: { summary: "Return a SETA session's slot", params: LeaseParams } },
     async ({ params }, reply) => {
       await returnClaim(core.database, params);
       return reply.status(204).send();

@@ -88,6 +88,6 @@ function invite(app: Server, calls: NodeCalls, listed: ListedNode[], options: Op
         "a node on another host cannot report to a scheduler on loopback: give --listen 0.0.0.0:PORT",
       );
     }
-    calls.keepInviting(node, { scheduler: { host, port }, apiKey }, logger);
+    calls.keepInviting(node, { scheduler: { host, port, isTls: app.isTls }, apiKey }, logger);
   }
 }

@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
-import { API_KEY_HEADER, messageOf } from "@slotpool/protocol";
+import { connect } from "@slotpool/client";
+import { API_KEY_HEADER, type ApiKey, keyToSend, messageOf } from "@slotpool/protocol";
 import { type Logger, type Membership, repeat } from "@slotpool/service";
 import { Agent, request } from "undici";
 import type { ListedNode } from "./nodes-file.ts";
@@ -8,6 +9,11 @@ const MAX_REPLY_BYTES = 1024 * 1024;
 const INVITATION = { pauseMs: 1000, timeoutMs: 5000 };
 
 export type Target = Pick<ListedNode, "url" | "apiKey">;
+
+interface Pool {
+  scheduler: Membership["scheduler"];
+  apiKey: ApiKey;
+}
 
 interface Call {
   method: "POST" | "PUT";
@@ -32,7 +38,7 @@ interface FanOut {
 /** The scheduler's calls to node managers. */
 export class NodeCalls {
   readonly #agent = new Agent({
-    connectTimeout: 5000,
+    connect,
     headersTimeout: 0,
     bodyTimeout: 0,
     maxResponseSize: MAX_REPLY_BYTES,
@@ -53,14 +59,14 @@ export class NodeCalls {
   }
 
   /** Keeps telling a node where its pool is, so that either of the two may start first, or again. */
-  keepInviting(node: ListedNode, pool: Omit<Membership, "url" | "slots">, logger: Logger): void {
+  keepInviting(node: ListedNode, { scheduler, apiKey }: Pool, logger: Logger): void {
     const { url, slots } = node;
     const { timeoutMs, pauseMs } = INVITATION;
-    const json: Membership = { ...pool, url, slots };
-    const call = { method: "PUT", path: "/v1/seta/membership", json, timeoutMs } as const;
     const { signal } = this.#closing;
     let lastStatus: Result["status"] | undefined;
     const invite = async (): Promise<void> => {
+      const json: Membership = { scheduler, apiKey: keyToSend(apiKey), url, slots };
+      const call = { method: "PUT", path: "/v1/seta/membership", json, timeoutMs } as const;
       const { status, body } = await this.#call(node, call);
       if (status === lastStatus || signal.aborted) return;
       lastStatus = status;
@@ -80,7 +86,10 @@ export class NodeCalls {
       const { statusCode, body } = await request(url.replace(/\/+$/, "") + path, {
         dispatcher: this.#agent,
         method,
-        headers: { [API_KEY_HEADER]: apiKey, ...(json && { "content-type": "application/json" }) },
+        headers: {
+          [API_KEY_HEADER]: keyToSend(apiKey),
+          ...(json && { "content-type": "application/json" }),
+        },
         body: JSON.stringify(json),
         signal: AbortSignal.timeout(timeoutMs),
       });

@@ -1,3 +1,4 @@
+import type { ApiKey } from "@slotpool/protocol";
 import { Membership, readYamlFile } from "@slotpool/service";
 import { z } from "zod";
 
@@ -21,10 +22,10 @@ const NodesFile = z.object({
 export interface ListedNode {
   url: string;
   slots: number;
-  apiKey: string;
+  apiKey: ApiKey;
 }
 
-export async function readNodesFile(path: string, defaultKey: string): Promise<ListedNode[]> {
+export async function readNodesFile(path: string, defaultKey: ApiKey): Promise<ListedNode[]> {
   const { nodes } = await readYamlFile(path, NodesFile, "nodes: [{url, slots, api_key}]");
   return nodes.map(({ url, slots, api_key, deploy }) => ({
     url,

@@ -1,3 +1,4 @@
+import { type ApiKey, keyToSend, nodePass } from "@slotpool/protocol";
 import { callerSignal, field, readBody } from "@slotpool/service";
 import type { FastifyInstance } from "fastify";
 import type { Core } from "../core.ts";
@@ -19,7 +20,7 @@ interface Parts {
   calls: NodeCalls;
   listed: ListedNode[];
   /** Opens the nodes that are not listed. */
-  poolKey: string;
+  poolKey: ApiKey;
   hfToken: string | undefined;
   allocateWaitMs: number;
 }
@@ -27,10 +28,18 @@ interface Parts {
 export function setaRoutes(routes: FastifyInstance, parts: Parts): void {
   const { core, calls, listed, poolKey, hfToken, allocateWaitMs } = parts;
   const { database } = core;
-  const targets = async (): Promise<Target[]> =>
-    nodeUrlsOf(listed, (await poolStatus(database)).nodes).map(
-      (url) => listed.find((node) => node.url === url) ?? { url, apiKey: poolKey },
+  const targets = async (): Promise<Target[]> => {
+    const { nodes } = await poolStatus(database);
+    // Any node's key can register an address, so an unlisted one is never sent the pool's key.
+    const unlisted = (url: string): Target => {
+      const there = nodes.filter((node) => node.url === url);
+      const nodeId = (there.find(({ healthy }) => healthy) ?? there[0])?.nodeId ?? "";
+      return { url, apiKey: nodePass(keyToSend(poolKey), nodeId) };
+    };
+    return nodeUrlsOf(listed, nodes).map(
+      (url) => listed.find((node) => node.url === url) ?? unlisted(url),
     );
+  };
 
   routes.post("/allocate_group", async ({ body }, reply) => {
     const { task_id, n_slots } = readBody(body, { task_id: text, n_slots: integer });
