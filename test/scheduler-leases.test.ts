@@ -155,7 +155,10 @@ test("fences rise from grant to grant, also across a wipe of Redis", async () =>
     if (id === "b") await rig.wipe().then(() => rig.advance(5000));
     if (id === "wiped") {
       last += 1e9;
-      await rig.report("n1", { slots: 1 }, { holdings: [{ ...grant, fence: last }] });
+      // A grant that Redis lost, made while its clock was ahead, of a lease that is over by now.
+      await rig.client.releaseLease("lost");
+      const holdings = [{ ...grant, leaseId: "lost", fence: last }];
+      await rig.report("n1", { slots: 1 }, { holdings });
     }
   }
 });

@@ -221,11 +221,8 @@ test("secrets reach the claim alone, and leave Redis and the store with their ru
   await rig.client.submitRun("r", { ...runOf(1), secrets });
   replies.push(await allResults(rig.client, "r"), await rig.client.listRuns());
   const stored = await records();
-  expect(Object.keys(stored).sort()).toEqual([
-    "ended/r.json",
-    "manifests/r.json",
-    "runs/r/results/0-0.json",
-  ]);
+  const ofRun = Object.keys(stored).filter((key) => !key.startsWith("pool"));
+  expect(ofRun.sort()).toEqual(["ended/r.json", "manifests/r.json", "runs/r/results/0-0.json"]);
   replies.push(stored);
   expect(JSON.stringify(replies)).not.toContain("hush");
   expect(await busyKeys(rig.redis)).toEqual([]);

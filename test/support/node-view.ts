@@ -1,3 +1,4 @@
+import type { NetworkMode } from "@slotpool/protocol";
 import { limitOf, type NodeView } from "../../apps/scheduler/src/plan/placement.ts";
 
 interface Differences {
@@ -9,6 +10,10 @@ interface Differences {
   problem?: string;
   architecture?: string;
   labels?: Record<string, string>;
+  networks?: NetworkMode[];
+  warmSlots?: number;
+  images?: string[];
+  warm?: Record<string, number>;
 }
 
 /** A node as the scheduler's plans see it: by default idle, with 4 slots, 4 CPUs and 4 GiB. */
@@ -31,12 +36,16 @@ export function nodeView(nodeId: string, differences: Differences = {}): NodeVie
     memoryOvercommit: 1,
     architecture,
     labels,
+    networks: differences.networks ?? ["public"],
+    warmSlots: differences.warmSlots,
   };
   return {
     nodeId,
     capacity,
     problem,
     starting,
+    images: new Set(differences.images),
+    warm: new Map(Object.entries(differences.warm ?? {})),
     limit: limitOf(capacity),
     used: { slots: used, milliCpus: 0, memoryMiB: usedMemoryMiB },
   };

@@ -131,7 +131,11 @@ export async function startRig(
 }
 
 /** The node's address is under the scheduler's own, where every call to it gets a 404. */
-function nodeReport(nodeId: string, url: string, capacity: Partial<NodeCapacity> = {}): NodeReport {
+export function nodeReport(
+  nodeId: string,
+  url: string,
+  capacity: Partial<NodeCapacity> = {},
+): NodeReport {
   const host = { cpus: 4, memoryMiB: 4096, cpuOvercommit: 1, memoryOvercommit: 1 };
   return {
     nodeId,

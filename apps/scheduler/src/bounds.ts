@@ -16,6 +16,8 @@ export const BOUNDS = {
   liveRuns: 10_000,
   /** Different demands in the line. Each plan looks at all of them. */
   lanes: 1000,
+  announcements: 256,
+  tenantAnnouncements: 32,
 } as const;
 
 export const MAX_LEASE_LIFE_MS = 86_400_000;

@@ -1,6 +1,8 @@
 import type { Store } from "@slotpool/store";
 import type { PoolSecret } from "./access/pool-secret.ts";
+import type { Lookahead } from "./ahead/lookahead.ts";
 import type { Dispatcher } from "./dispatcher.ts";
+import type { PoolHosts } from "./pool-hosts.ts";
 import type { Database } from "./redis/database.ts";
 import type { Events } from "./redis/events.ts";
 import type { Catalog } from "./runs/catalog.ts";
@@ -14,6 +16,8 @@ export interface Core extends Settings {
   database: Database;
   events: Events;
   dispatcher: Dispatcher;
+  lookahead: Lookahead;
+  poolHosts: PoolHosts;
   store: Store;
   secret: PoolSecret;
   manifests: Manifests;

@@ -6,10 +6,11 @@ import {
   SlotpoolError,
 } from "@slotpool/protocol";
 import type { z } from "zod";
+import { leaseHintOf } from "./ahead/hints.ts";
 import { BOUNDS, MAX_LEASE_LIFE_MS } from "./bounds.ts";
 import type { Core, Poll, Scope } from "./core.ts";
 import { type Demand, encodeDemand, grantOf } from "./plan/demand.ts";
-import type { ReplyOf } from "./redis/scripts.ts";
+import type { ArgsOf, ReplyOf } from "./redis/scripts.ts";
 
 /** A lease's own terms, where they are not the pool's. Those of its first asking stand. */
 export interface LeaseLife {
@@ -24,7 +25,7 @@ export async function askLease(
   leaseId: string,
   {
     label,
-    expects: _expects,
+    expects,
     ttlMs = leaseTtlMs,
     maxLifeMs = MAX_LEASE_LIFE_MS,
     ...request
@@ -41,16 +42,15 @@ export async function askLease(
     waitTtlMs: leaseTtlMs,
     maxWaiting,
   };
+  const ask = (more?: Partial<ArgsOf<"askLease">>): Promise<ReplyOf<"askLease">> =>
+    database.runSoon("askLease", { ...terms, ...more });
   using changes = events.watch(`lease ${leaseId}`);
-  let lease = await database.run("askLease", terms);
-  if (lease.state === "waiting" && lease.isNew) {
-    await dispatcher.chore.wake();
-    lease = await database.run("askLease", terms);
-  }
-  if (lease.state === "waiting" && waitMs > 0) {
+  let lease = await ask({ ...leaseHintOf(expects, request.resources), skipsPlace: true });
+  if (lease.state === "waiting") {
+    if (lease.isNew) await dispatcher.chore.wake();
     // Asking is what keeps a waiter alive, so the wait ends well within its time.
-    await changes.next(Math.min(waitMs, leaseTtlMs / 2), signal, hurry);
-    lease = await database.run("askLease", terms);
+    if (waitMs > 0) await changes.next(Math.min(waitMs, leaseTtlMs / 2), signal, hurry);
+    lease = await ask();
   }
 
   if (lease.state === "waiting") {
@@ -76,7 +76,7 @@ export async function releaseLease(
   leaseId: string,
   tenant: Scope,
 ): Promise<void> {
-  if (await database.run("releaseLease", { leaseId, tenant: tenant ?? undefined })) return;
+  if (await database.runSoon("releaseLease", { leaseId, tenant: tenant ?? undefined })) return;
   throw new SlotpoolError("not_found", `Tenant ${tenant} has no lease ${leaseId}.`);
 }
 

@@ -13,20 +13,30 @@ import { keyOf } from "./runs/keys.ts";
 const REPORT_INTERVAL_MS = 2000;
 
 export async function reportNode(
-  { database, leaseTtlMs }: Core,
+  { database, leaseTtlMs, lookahead, poolHosts }: Core,
   report: NodeReport,
 ): Promise<NodeReportReply> {
-  const { endedLeaseIds } = await database.run("reportNode", {
+  const { endedLeaseIds, wantsHoldings } = await database.runSoon("reportNode", {
     ...limitOf(report.capacity),
     nodeId: report.nodeId,
     url: report.url,
-    capacity: JSON.stringify(report.capacity),
+    capacity: JSON.stringify({ ...report.capacity, notEnforced: report.notEnforced }),
     starting: report.startsInFlight,
     problem: report.problem ?? undefined,
+    // Sorted, so that Redis sees a change only when an image comes or goes.
+    images: report.images?.toSorted().join(" "),
+    warm: JSON.stringify(report.warm),
     leaseTtlMs,
+    heldLeaseIds: report.heldLeaseIds,
     holdings: report.holdings.map((grant) => ({ ...grant, nodeId: report.nodeId })),
   });
-  return { endedLeaseIds: [...new Set(endedLeaseIds)], nextReportMs: REPORT_INTERVAL_MS };
+  return {
+    endedLeaseIds: [...new Set(endedLeaseIds)],
+    nextReportMs: REPORT_INTERVAL_MS,
+    wantsHoldings,
+    ahead: lookahead.wishesFor(report.nodeId),
+    poolHosts: poolHosts.list(),
+  };
 }
 
 /** The store has it first, so that a loss of Redis does not put the node back in service. */
@@ -51,15 +61,18 @@ export async function setDrained(
 
 export async function poolStatus(database: Database): Promise<PoolStatus> {
   const pool = await new PoolReader(database).read(0);
-  const nodes = pool.nodes.map(({ nodeId, url, capacity, used, illness, isDrained }) => ({
-    nodeId,
-    url,
-    capacity,
-    freeSlots: Math.max(capacity.slots - used.slots, 0),
-    healthy: illness === null,
-    problem: illness,
-    drained: isDrained,
-  }));
+  const nodes = pool.nodes.map(
+    ({ nodeId, url, capacity, used, illness, isDrained, notEnforced }) => ({
+      nodeId,
+      url,
+      capacity,
+      freeSlots: Math.max(capacity.slots - used.slots, 0),
+      healthy: illness === null,
+      problem: illness,
+      drained: isDrained,
+      notEnforced,
+    }),
+  );
   return {
     nodes: nodes.sort((a, b) => a.nodeId.localeCompare(b.nodeId)),
     runners: pool.runners.sort((a, b) => a.runnerId.localeCompare(b.runnerId)),

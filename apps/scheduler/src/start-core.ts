@@ -2,11 +2,14 @@ import { join } from "node:path";
 import type { Logger } from "@slotpool/service";
 import { connectRedis, openStore } from "@slotpool/store";
 import { PoolSecret } from "./access/pool-secret.ts";
+import { Lookahead } from "./ahead/lookahead.ts";
+import { UpcomingReader } from "./ahead/upcoming.ts";
 import { Chore } from "./chore.ts";
 import { TICK_MS, tick } from "./clock.ts";
 import type { Core } from "./core.ts";
 import { Dispatcher } from "./dispatcher.ts";
 import type { Metrics } from "./metrics.ts";
+import { PoolHosts, serviceHostsOf } from "./pool-hosts.ts";
 import { Recovery } from "./recovery.ts";
 import { Database } from "./redis/database.ts";
 import { Events } from "./redis/events.ts";
@@ -67,6 +70,8 @@ export async function startCore(
   );
   const dispatcher = new Dispatcher({
     database,
+    events,
+    manifests,
     ...settings,
     metrics,
     logger,
@@ -75,11 +80,16 @@ export async function startCore(
   });
   events.on("room", () => void dispatcher.chore.wake());
   undo.push(() => stopAll([rebuild, dispatcher.chore, outbox, failedTickets]));
+  // So that the first node to report hears of the pool as it is.
+  await dispatcher.chore.wake();
+  const upcoming = new UpcomingReader(database, manifests, settings.quotas);
 
   const core = {
     database,
     events,
     dispatcher,
+    lookahead: new Lookahead(upcoming, dispatcher, logger),
+    poolHosts: new PoolHosts(serviceHostsOf(database.redis.options, address), dispatcher),
     store,
     secret,
     manifests,
@@ -116,6 +126,7 @@ function startClock(core: Core, logger: Logger): () => Promise<unknown> {
   };
   const chores = [
     new Chore("the pool clock", tickAndServe, logger),
+    core.lookahead.chore,
     inTurns("reconciliation", RECONCILE_EVERY_MS, () => loader.reconcile()),
     inTurns("retention", Math.min(retentionMs / 4, MAX_SWEEP_EVERY_MS), () =>
       retention.sweep(Date.now() - retentionMs),

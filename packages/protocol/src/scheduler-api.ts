@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { Digest } from "./blobs.ts";
 import { WireError } from "./errors.ts";
-import { NodeCapacity } from "./node-report.ts";
+import { NodeCapacity, NodeState } from "./node-report.ts";
 import { Priority, SlotGrant, Waiting } from "./pool.ts";
 import { RolloutConfig, RolloutSecrets } from "./rollout-config.ts";
 import { Failure, RolloutResult } from "./rollout-result.ts";
@@ -22,6 +22,7 @@ export const PoolStatus = z.object({
       problem: z.string().nullable(),
       /** An operator has taken it out of service: it keeps its leases, and gets no more. */
       drained: z.boolean(),
+      notEnforced: NodeState.shape.notEnforced,
     }),
   ),
   runners: z.array(z.object({ runnerId: Id, capacity: z.int(), busy: z.int() })),

@@ -1,5 +1,6 @@
 import { Id, Priority, Requirements, Resources, type SlotGrant } from "@slotpool/protocol";
 import { z } from "zod";
+import { normalize } from "./requirements.ts";
 
 /** All that decides when and where an entry of the line runs. */
 const Demand = z.object({
@@ -19,11 +20,7 @@ export type Demand = z.infer<typeof Demand>;
 export function encodeDemand(demand: Demand): string {
   const { kind, tenant, priority, slots } = demand;
   const { cpus, memoryMiB } = demand.resources;
-  const { architecture, nodeId, labels = {} } = demand.requires ?? {};
-  const pairs = Object.entries(labels).sort(([a], [b]) => (a < b ? -1 : 1));
-  const sorted = pairs.length > 0 ? Object.fromEntries(pairs) : undefined;
-  const requires =
-    architecture || nodeId || sorted ? { architecture, nodeId, labels: sorted } : undefined;
+  const requires = normalize(demand.requires);
   return JSON.stringify({
     kind,
     tenant,

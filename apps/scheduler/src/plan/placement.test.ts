@@ -112,3 +112,38 @@ test.each([
   const image = { kind: "pull", reference: "r", platform } as const;
   expect(requirementsFor(image, { architecture }).architecture).toBe(expected);
 });
+
+const holder = (used: number): NodeView => node("b", { slots: 100, used, images: ["i"] });
+
+test.each<[string, NodeView[], number, string]>([
+  ["a node with the image", [node("a"), holder(20)], 1, "b:1"],
+  ["an emptier node over a much busier one with the image", [node("a"), holder(30)], 1, "a:1"],
+  ["a warm sandbox over the image", [holder(0), node("c", { used: 3, warm: { s: 1 } })], 1, "c:1"],
+  [
+    "no warm sandbox of another kind",
+    [node("a"), node("c", { used: 1, warm: { t: 1 } })],
+    1,
+    "a:1",
+  ],
+  ["no warm sandbox on a full node", [node("a"), node("c", { used: 4, warm: { s: 1 } })], 1, "a:1"],
+  [
+    "every warm sandbox for a group, and then the least loaded node",
+    [node("a", { warm: { s: 1 } }), node("c", { used: 1, warm: { s: 2 } })],
+    6,
+    "a:4 c:2",
+  ],
+])("prefers %s", (_name, nodes, slots, expected) => {
+  const placement = place(nodes, need(slots), { imageKey: "i", sandboxKey: "s" });
+  expect(placement?.map(({ nodeId, slots }) => `${nodeId}:${slots}`).join(" ")).toBe(expected);
+});
+
+test("a network mode needs a node that enforces it, however warm another is", () => {
+  const nodes = [node("a", { warm: { s: 1 } }), node("b", { used: 3, networks: ["no-network"] })];
+  const wants = { imageKey: "i", sandboxKey: "s" };
+  expect(place(nodes, { ...need(1), requires: { networks: ["no-network"] } }, wants)).toEqual([
+    { nodeId: "b", slots: 1 },
+  ]);
+  expect(neverFits(nodes, { ...need(1), requires: { networks: ["allowlist"] } })).toBe(
+    "The request can never fit: no node has the network mode allowlist.",
+  );
+});

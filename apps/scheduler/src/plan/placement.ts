@@ -1,5 +1,6 @@
 import type { NodeCapacity, Requirements, Resources } from "@slotpool/protocol";
-import { describeRequirements, meeting } from "./requirements.ts";
+import { describeRequirements, meeting, meets } from "./requirements.ts";
+import type { Wants } from "./wants.ts";
 
 /** In whole numbers, so that what is taken and given back adds up exactly. */
 export interface Amounts {
@@ -17,6 +18,10 @@ export interface NodeView {
   readonly used: Amounts;
   /** Starts in flight at its last report, plus grants since. */
   readonly starting: number;
+  /** The keys of the images that it holds. */
+  readonly images: ReadonlySet<string>;
+  /** Its warm sandboxes by key, less those that grants have taken since its last report. */
+  readonly warm: ReadonlyMap<string, number>;
 }
 
 export interface Need {
@@ -29,7 +34,10 @@ export interface Need {
 /** How many of a need's slots go to each node. */
 export type Placement = { nodeId: string; slots: number }[];
 
-const NOTHING: Amounts = { slots: 0, milliCpus: 0, memoryMiB: 0 };
+/** A node that holds the image is preferred until its load is this much above another's. */
+export const IMAGE_ADVANTAGE = 0.25;
+
+export const NOTHING: Amounts = { slots: 0, milliCpus: 0, memoryMiB: 0 };
 
 /** Costs round up and limits down, so a node never refuses what we place. This absorbs float error. */
 const EPSILON = 1e-6;
@@ -42,13 +50,39 @@ export function limitOf(capacity: NodeCapacity): Amounts {
   };
 }
 
-/** Where a need can run now, or undefined. The least loaded node takes all that it can, and so on. */
-export function place(nodes: readonly NodeView[], need: Need): Placement | undefined {
-  const placement = fill(meeting(nodes, need.requires), need.slots, (node) =>
-    roomNow(node, need.resources),
+/**
+ * Where a need can run now, or undefined. Its warm sandboxes go first. Then the least loaded node
+ * takes all that it can, and so on.
+ */
+export function place(
+  nodes: readonly NodeView[],
+  need: Need,
+  wants?: Wants,
+): Placement | undefined {
+  const { slots, resources, requires } = need;
+  const roomOf = (node: NodeView): number => (meets(node, requires) ? roomNow(node, resources) : 0);
+  if (!wants) return whole(fill(nodes, slots, roomOf), slots);
+
+  const { imageKey, sandboxKey = "" } = wants;
+  const ready = nodes.filter(({ warm }) => warm.size > 0 && warm.has(sandboxKey));
+  const warm = fill(ready, slots, (node) => Math.min(roomOf(node), node.warm.get(sandboxKey) ?? 0));
+  const shares = new Map(warm.map((share) => [share.nodeId, share.slots]));
+  const taken = (nodeId: string): number => shares.get(nodeId) ?? 0;
+  const cold = fill(
+    nodes,
+    slots - slotsIn(warm),
+    (node) => roomOf(node) - taken(node.nodeId),
+    (node) => loadOf(node) - (node.images.has(imageKey) ? IMAGE_ADVANTAGE : 0),
   );
-  return slotsIn(placement) === need.slots ? placement : undefined;
+  for (const share of cold) shares.set(share.nodeId, taken(share.nodeId) + share.slots);
+  return whole(
+    [...shares].map(([nodeId, share]) => ({ nodeId, slots: share })),
+    slots,
+  );
 }
+
+const whole = (placement: Placement, slots: number): Placement | undefined =>
+  slotsIn(placement) === slots ? placement : undefined;
 
 /**
  * The room to keep for a need that cannot run yet: all that it could take now, and the rest on the
@@ -66,30 +100,43 @@ export function reserve(
   return slotsIn(now) + slotsIn(later) === slots ? [...now, ...later] : undefined;
 }
 
-/** The nodes as they would be with a placement on them. */
+/** The node as it would be with more slots taken. */
 export function occupy(
-  nodes: readonly NodeView[],
-  placement: Placement,
+  node: NodeView,
+  slots: number,
   resources: Resources,
-): NodeView[] {
+  wants?: Wants,
+): NodeView {
+  const used = plus(node.used, slots, resources);
+  return {
+    ...node,
+    used,
+    starting: node.starting + slots,
+    warm: lessWarm(node.warm, slots, wants),
+  };
+}
+
+export function plus(used: Amounts, slots: number, resources: Resources): Amounts {
   const cost = costOf(resources);
-  const added = new Map<string, number>();
-  for (const { nodeId, slots } of placement) added.set(nodeId, (added.get(nodeId) ?? 0) + slots);
-  return nodes.map((node) => {
-    const slots = added.get(node.nodeId);
-    if (slots === undefined) return node;
-    const used = {
-      slots: node.used.slots + slots,
-      milliCpus: node.used.milliCpus + slots * cost.milliCpus,
-      memoryMiB: node.used.memoryMiB + slots * cost.memoryMiB,
-    };
-    return { ...node, used, starting: node.starting + slots };
-  });
+  return {
+    slots: used.slots + slots,
+    milliCpus: used.milliCpus + slots * cost.milliCpus,
+    memoryMiB: used.memoryMiB + slots * cost.memoryMiB,
+  };
+}
+
+export function lessWarm(warm: NodeView["warm"], slots: number, wants?: Wants): NodeView["warm"] {
+  const key = wants?.sandboxKey ?? "";
+  const count = warm.get(key);
+  return count ? new Map(warm).set(key, Math.max(count - slots, 0)) : warm;
 }
 
 /** The limit that keeps a need from ever running, even with every node well and empty. */
 export function neverFits(all: readonly NodeView[], need: Need): string | undefined {
-  if (all.length === 0) return undefined;
+  // Asked for each lane in each plan, and nearly always settled by the first node.
+  const holdsAll = (node: NodeView): boolean =>
+    meets(node, need.requires) && roomOn(node, NOTHING, need.resources) >= need.slots;
+  if (all.length === 0 || all.some(holdsAll)) return undefined;
   const nodes = meeting(all, need.requires);
   if (nodes.length === 0) return `The request can never fit: no node has ${wanted(need)}.`;
   const limit = limitAgainst(nodes, need);
@@ -157,7 +204,7 @@ function largestSandbox({ capacity, limit }: NodeView): Amounts {
   };
 }
 
-function roomOn(node: NodeView, used: Amounts, resources: Resources): number {
+export function roomOn(node: NodeView, used: Amounts, resources: Resources): number {
   const cost = costOf(resources);
   const largest = largestSandbox(node);
   if (cost.milliCpus > largest.milliCpus || cost.memoryMiB > largest.memoryMiB) return 0;
@@ -166,9 +213,11 @@ function roomOn(node: NodeView, used: Amounts, resources: Resources): number {
   return Math.max(Math.min(times("slots"), times("milliCpus"), times("memoryMiB")), 0);
 }
 
+export const isOpen = (node: NodeView): boolean =>
+  node.used.slots < node.limit.slots && node.problem === null;
+
 function roomNow(node: NodeView, resources: Resources): number {
-  const isOpen = node.problem === null && node.used.slots < node.limit.slots;
-  return isOpen ? roomOn(node, node.used, resources) : 0;
+  return isOpen(node) ? roomOn(node, node.used, resources) : 0;
 }
 
 /** The share in use of the scarcest resource. A start counts twice, as it is the busiest time. */
@@ -184,18 +233,25 @@ function fill(
   nodes: readonly NodeView[],
   slots: number,
   roomOf: (node: NodeView) => number,
+  rankOf: (node: NodeView) => number = loadOf,
 ): Placement {
-  const open = new Set(nodes.filter((node) => roomOf(node) > 0));
+  const taken = new Set<NodeView>();
   const placement: Placement = [];
   // Most needs fit on one node, so picking the best each time beats sorting them all.
   for (let left = slots; left > 0; ) {
     let best: NodeView | undefined;
-    for (const node of open) if (!best || loadOf(node) < loadOf(best)) best = node;
+    let bestRank = Infinity;
+    for (const node of nodes) {
+      const rank = rankOf(node);
+      if (rank >= bestRank || taken.has(node) || roomOf(node) <= 0) continue;
+      best = node;
+      bestRank = rank;
+    }
     if (!best) break;
-    open.delete(best);
-    const taken = Math.min(roomOf(best), left);
-    placement.push({ nodeId: best.nodeId, slots: taken });
-    left -= taken;
+    taken.add(best);
+    const share = Math.min(roomOf(best), left);
+    placement.push({ nodeId: best.nodeId, slots: share });
+    left -= share;
   }
   return placement;
 }

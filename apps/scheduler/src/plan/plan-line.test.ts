@@ -156,9 +156,21 @@ test("gives each lane its reason, and refuses the one that can never fit", () =>
     runnerRoom: 0,
   });
   expect(refusals).toMatchObject([{ lane: { id: "x0" } }]);
-  expect(Object.fromEntries(reasons)).toEqual({
+  expect(Object.fromEntries([...reasons].map(([id, reason]) => [id, reason()]))).toEqual({
     g1: "Waiting for 4 slots: 3 of 4 are free.",
     a2: expect.stringContaining("kept for a larger request"),
     r3: expect.stringContaining("No runner"),
   });
+});
+
+test("stops where a lane was cut, since whoever is behind the cut may come first", () => {
+  const { grants, isCut } = plan([{ ...lane("a1 a2"), isCut: true }, lane("b9", { slots: 2 })]);
+  expect([grants.map(({ entryId }) => entryId), isCut]).toEqual([["a1", "a2"], true]);
+});
+
+test("gives each warm sandbox to one rollout, and spreads the rest", () => {
+  const nodes = [node("cold"), node("warm", { used: 1, warm: { s: 2 } })];
+  const wantsOfRollout = () => ({ imageKey: "i", sandboxKey: "s" });
+  const { grants } = plan([lane("r1", farm, 3)], { nodes, wantsOfRollout });
+  expect(grants.map(({ placement }) => placement[0]?.nodeId)).toEqual(["warm", "warm", "cold"]);
 });

@@ -1,14 +1,8 @@
 import type { Demand } from "./demand.ts";
-import {
-  type NodeView,
-  neverFits,
-  occupy,
-  type Placement,
-  place,
-  reserve,
-  whyWait,
-} from "./placement.ts";
+import { type NodeView, neverFits, type Placement, place, reserve, whyWait } from "./placement.ts";
 import { atQuota, beyondQuota, type Quotas } from "./quotas.ts";
+import { Room } from "./room.ts";
+import type { Wants } from "./wants.ts";
 
 /** Smaller requests may overtake one that does not fit until it has waited this long. */
 export const OVERTAKING_MS = 10_000;
@@ -21,6 +15,8 @@ export interface Entry {
   stop: number;
   /** Whether it still keeps away from its demand's `avoid`. */
   isAvoiding?: boolean;
+  /** Of a lease that has said what it will start. */
+  wants?: Wants;
 }
 
 /** The oldest entries that have one demand. */
@@ -28,6 +24,8 @@ export interface Lane<E extends Entry = Entry> {
   id: string;
   demand: Demand;
   entries: readonly E[];
+  /** Whether more entries may wait behind these. */
+  isCut?: boolean;
 }
 
 export interface Line {
@@ -42,6 +40,8 @@ export interface Line {
   isSettling?: boolean;
   /** Redis was lost lately, and nodes that it has forgotten may yet report. */
   awaitsNodes?: boolean;
+  /** What a rollout of a ticket will start, if that is known. */
+  wantsOfRollout?(ticketId: string, rollout: number): Wants | undefined;
 }
 
 export interface Grant {
@@ -50,13 +50,16 @@ export interface Grant {
   /** Which of the entry's range. */
   rollout: number;
   placement: Placement;
+  wants?: Wants;
 }
 
 export interface Plan {
   grants: Grant[];
   refusals: { lane: Lane; message: string; isOfNodes: boolean }[];
-  /** By lane id, for each lane whose front cannot run. */
-  reasons: Map<string, string>;
+  /** By lane id, for each lane whose front cannot run. Most are never asked for. */
+  reasons: Map<string, () => string>;
+  /** Whether it stopped early, since who comes next is behind what a lane showed. */
+  isCut: boolean;
 }
 
 /** The next unit of a lane to be served. */
@@ -70,24 +73,24 @@ interface Front<E extends Entry = Entry> {
 /**
  * Serves the line by priority, then the tenant with the fewest slots, then age. What cannot run is
  * passed over; but room is kept for the first request that has been passed over for too long.
- * Each lane must show `maxGrants` units, or all that it has.
  */
 export function planLine(line: Line, maxGrants: number): Plan {
-  const plan: Plan = { grants: [], refusals: [], reasons: new Map() };
+  const plan: Plan = { grants: [], refusals: [], reasons: new Map(), isCut: false };
   if (line.isSettling)
-    return { ...plan, reasons: new Map(line.lanes.map(({ id }) => [id, SETTLING])) };
+    return { ...plan, reasons: new Map(line.lanes.map(({ id }) => [id, () => SETTLING])) };
+  if (line.lanes.length === 0) return plan;
   const held = new Map(line.tenantSlots);
   const fronts = new Set(line.lanes.flatMap((lane) => frontAt(lane, 0) ?? []));
-  let { nodes, runnerRoom } = line;
+  let { runnerRoom } = line;
   /** Tenants whose quota is kept, as it comes free, for a request that has waited long for it. */
   const quotaKept = new Set<string>();
-  let beforeReserving: readonly NodeView[] | undefined;
+  const free = new Room(line.nodes);
+  /** What is free, less any room that is kept. */
+  let unkept = free;
 
-  for (
-    let front = first(fronts, held);
-    front && plan.grants.length < maxGrants;
-    front = first(fronts, held)
-  ) {
+  while (plan.grants.length < maxGrants && !plan.isCut) {
+    const front = first(fronts, held);
+    if (!front) break;
     fronts.delete(front);
     const { lane, entry, rollout } = front;
     const { demand } = lane;
@@ -95,18 +98,21 @@ export function planLine(line: Line, maxGrants: number): Plan {
     const overQuota =
       atQuota(line.quotas, demand, held.get(demand.tenant) ?? 0) ??
       (quotaKept.has(demand.tenant) ? QUOTA_KEPT : undefined);
-    const lacksRunner = demand.kind === "rollout" && runnerRoom < 1;
-    const usable = usableBy(front, nodes);
-    const placement = place(usable, demand);
+    const isRollout = demand.kind === "rollout";
+    const lacksRunner = isRollout && runnerRoom < 1;
+    const usable = usableBy(front, line.nodes);
+    const wants = isRollout ? line.wantsOfRollout?.(entry.id, rollout) : entry.wants;
+    const placement = overQuota ? undefined : place(usable(unkept.open), demand, wants);
 
-    if (placement && !lacksRunner && !overQuota) {
-      plan.grants.push({ lane, entryId: entry.id, rollout, placement });
-      nodes = occupy(nodes, placement, demand.resources);
-      beforeReserving &&= occupy(beforeReserving, placement, demand.resources);
+    if (placement && !lacksRunner) {
+      plan.grants.push({ lane, entryId: entry.id, rollout, placement, wants });
+      free.take(placement, demand.resources, wants);
+      if (unkept !== free) unkept.take(placement, demand.resources, wants);
       held.set(demand.tenant, (held.get(demand.tenant) ?? 0) + demand.slots);
-      if (demand.kind === "rollout") runnerRoom--;
+      if (isRollout) runnerRoom--;
       const next = after(front);
       if (next) fronts.add(next);
+      else plan.isCut = lane.isCut ?? false;
       continue;
     }
 
@@ -114,17 +120,18 @@ export function planLine(line: Line, maxGrants: number): Plan {
     if (refusal) {
       plan.refusals.push(refusal);
     } else if (overQuota) {
-      plan.reasons.set(lane.id, overQuota);
-      if (isOverdue && reserve(usable, demand)) quotaKept.add(demand.tenant);
+      plan.reasons.set(lane.id, () => overQuota);
+      if (isOverdue && reserve(usable(line.nodes), demand)) quotaKept.add(demand.tenant);
     } else if (lacksRunner && (placement || !line.hasRunners)) {
-      plan.reasons.set(lane.id, line.hasRunners ? RUNNERS_BUSY : NO_RUNNER);
-    } else if (beforeReserving) {
-      const isKeptOut = place(usableBy(front, beforeReserving), demand) !== undefined;
-      plan.reasons.set(lane.id, isKeptOut ? ROOM_KEPT : reasonOf(front, beforeReserving));
+      plan.reasons.set(lane.id, () => (line.hasRunners ? RUNNERS_BUSY : NO_RUNNER));
     } else {
-      plan.reasons.set(lane.id, reasonOf(front, nodes));
-      const kept = isOverdue && !lacksRunner ? reserve(usable, demand) : undefined;
-      if (kept) [beforeReserving, nodes] = [nodes, occupy(nodes, kept, demand.resources)];
+      plan.reasons.set(lane.id, () => reasonOf(front, free.all()));
+      if (!isOverdue || lacksRunner || unkept !== free || free.open.length === 0) continue;
+      const nodes = free.all();
+      const kept = reserve(usable(nodes), demand);
+      if (!kept) continue;
+      unkept = new Room(nodes);
+      unkept.take(kept, demand.resources);
     }
   }
   return plan;
@@ -140,16 +147,17 @@ function refusalOf(line: Line, lane: Lane): Plan["refusals"][number] | undefined
 /** A retry keeps off the node that failed it, as long as another that is well could hold it. */
 function usableBy(
   { lane: { demand }, entry }: Front,
-  nodes: readonly NodeView[],
-): readonly NodeView[] {
-  if (!entry.isAvoiding) return nodes;
-  const others = nodes.filter(({ nodeId }) => nodeId !== demand.avoid);
-  return reserve(others, demand) ? others : nodes;
+  all: readonly NodeView[],
+): (nodes: readonly NodeView[]) => readonly NodeView[] {
+  const others = (nodes: readonly NodeView[]): readonly NodeView[] =>
+    nodes.filter(({ nodeId }) => nodeId !== demand.avoid);
+  return entry.isAvoiding && reserve(others(all), demand) ? others : (nodes) => nodes;
 }
 
 function reasonOf(front: Front, nodes: readonly NodeView[]): string {
   const { demand } = front.lane;
-  const usable = usableBy(front, nodes);
+  const usable = usableBy(front, nodes)(nodes);
+  if (place(usable, demand)) return ROOM_KEPT;
   const note = usable.length < nodes.length ? ` Its last attempt failed on ${demand.avoid}.` : "";
   return whyWait(usable, demand) + note;
 }

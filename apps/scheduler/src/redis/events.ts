@@ -85,7 +85,8 @@ export class Events {
     return waits;
   }
 
-  private emit(event: string): void {
+  /** Tells this scheduler alone. */
+  emit(event: string): void {
     for (const listener of this.listeners.get(event) ?? []) listener();
   }
 }

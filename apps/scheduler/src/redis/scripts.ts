@@ -18,6 +18,7 @@ import claimAttempt from "./lua/claim-attempt.lua?raw";
 import createRun from "./lua/create-run.lua?raw";
 import drainNode from "./lua/drain-node.lua?raw";
 import drainOutbox from "./lua/drain-outbox.lua?raw";
+import dropAnnouncement from "./lua/drop-announcement.lua?raw";
 import dropRuns from "./lua/drop-runs.lua?raw";
 import findIdleRuns from "./lua/find-idle-runs.lua?raw";
 import followRun from "./lua/follow-run.lua?raw";
@@ -25,9 +26,11 @@ import grantAttempt from "./lua/grant-attempt.lua?raw";
 import grantLease from "./lua/grant-lease.lua?raw";
 import listRuns from "./lua/list-runs.lua?raw";
 import openEpoch from "./lua/open-epoch.lua?raw";
+import putAnnouncement from "./lua/put-announcement.lua?raw";
 import readFailedTicket from "./lua/read-failed-ticket.lua?raw";
 import readLine from "./lua/read-line.lua?raw";
 import readPool from "./lua/read-pool.lua?raw";
+import readUpcoming from "./lua/read-upcoming.lua?raw";
 import reclaimLeases from "./lua/reclaim-leases.lua?raw";
 import recordResults from "./lua/record-results.lua?raw";
 import refuseEntries from "./lua/refuse-entries.lua?raw";
@@ -47,8 +50,11 @@ const stored = z.coerce.number().default(0);
 
 const NodeRecord = z.object({
   nodeId: z.string(),
-  url: z.string(),
-  capacity: z.string(),
+  /** These four come only when they may have changed. */
+  url: z.string().optional(),
+  capacity: z.string().optional(),
+  images: z.string().optional(),
+  warm: z.string().optional(),
   problem: z.string().optional(),
   isDrained: z.boolean(),
   seenAtMs: stored,
@@ -83,9 +89,12 @@ const Entry = z.object({
   id: z.string(),
   arrivedUs: stored,
   next: stored,
-  stop: stored,
+  stop: z.coerce.number().default(1),
   isAvoiding: z.boolean().optional(),
+  wants: z.string().optional(),
 });
+const LaneRecord = z.object({ id: z.string(), entries: list(Entry), isCut: z.boolean() });
+export type LaneRecord = z.infer<typeof LaneRecord>;
 
 interface LeaseTerms {
   leaseId: string;
@@ -120,9 +129,14 @@ export const SCRIPTS = {
       starting: number;
       problem: string | undefined;
       leaseTtlMs: number;
+      images?: string;
+      warm?: string;
       holdings: SlotGrant[];
+      heldLeaseIds?: string[];
     }
-  >(reportNode)(z.object({ endedLeaseIds: list(z.string()) })),
+  >(reportNode)(
+    z.object({ endedLeaseIds: list(z.string()), wantsHoldings: z.boolean().optional() }),
+  ),
 
   drainNode: script<{ nodeId: string; isDrained: boolean }>(drainNode)(z.boolean()),
 
@@ -138,7 +152,7 @@ export const SCRIPTS = {
       clockMs: z.number(),
       nowUs: stored,
       nodes: list(NodeRecord),
-      lanes: list(z.object({ id: z.string(), entries: list(Entry) })),
+      lanes: list(LaneRecord),
       tenantSlots: z.record(z.string(), stored),
       runners: list(z.object({ runnerId: z.string(), capacity: z.int(), busy: z.int() })),
       runnerRoom: z.int(),
@@ -150,6 +164,24 @@ export const SCRIPTS = {
     }),
   ),
 
+  readUpcoming: script<{ limit: number; known: Record<string, string> }>(readUpcoming)(
+    z.object({
+      depth: z.int(),
+      lanes: list(LaneRecord),
+      expectations: z.record(z.string(), z.string()),
+      runs: z.record(z.string(), stored),
+      announcements: list(
+        z.object({ name: z.string(), putAtUs: z.string(), body: z.string().optional() }),
+      ),
+    }),
+  ),
+
+  putAnnouncement: script<{ name: string; tenant: string; body: string; ttlMs: number }>(
+    putAnnouncement,
+  )(z.boolean()),
+
+  dropAnnouncement: script<{ name: string }>(dropAnnouncement)(z.boolean()),
+
   readLine: script<{ limit: number }>(readLine)(
     z.object({
       nowUs: stored,
@@ -158,13 +190,24 @@ export const SCRIPTS = {
       lanes: list(
         z.object({
           id: z.string(),
-          entries: list(Entry.extend({ ownerId: z.string(), label: z.string() })),
+          entries: list(
+            Entry.omit({ wants: true }).extend({ ownerId: z.string(), label: z.string() }),
+          ),
         }),
       ),
     }),
   ),
 
-  askLease: script<LeaseTerms & { label: string; waitTtlMs: number; maxWaiting: number }>(askLease)(
+  askLease: script<
+    LeaseTerms & {
+      label: string;
+      waitTtlMs: number;
+      maxWaiting: number;
+      expects?: string;
+      wants?: string;
+      skipsPlace?: boolean;
+    }
+  >(askLease)(
     z.discriminatedUnion("state", [
       z.object({ state: z.literal("waiting"), place: z.int(), isNew: z.boolean() }),
       z.object({ state: z.literal("granted"), seats: list(Seat), terms: Terms }),

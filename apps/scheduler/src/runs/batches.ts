@@ -1,4 +1,4 @@
-import { requirementsFor } from "@slotpool/protocol";
+import { requirementsOf } from "@slotpool/protocol";
 import { encodeDemand } from "../plan/demand.ts";
 import type { ArgsOf } from "../redis/scripts.ts";
 import type { Manifest } from "./manifests.ts";
@@ -9,7 +9,7 @@ export function batchesOf({
   layout,
 }: Pick<Manifest, "request" | "layout">): ArgsOf<"createRun">["batches"] {
   return layout.batches.map(({ task, from, stop }) => {
-    const need = { resources: task.resources, requires: requirementsFor(task.image, requires) };
+    const need = { resources: task.resources, requires: requirementsOf(task, requires) };
     const demand = encodeDemand({ kind: "rollout", tenant, priority, slots: 1, ...need });
     return { demand, from, stop };
   });

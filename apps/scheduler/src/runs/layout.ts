@@ -1,11 +1,12 @@
-import { requirementsFor, type Task } from "@slotpool/protocol";
+import { requirementsOf, type Task } from "@slotpool/protocol";
+import { normalize } from "../plan/requirements.ts";
 
 export interface Group {
   task: Task;
   rollouts: number;
 }
 
-/** The rollouts [from, stop), which all need the same resources and architecture. */
+/** The rollouts [from, stop), which all need the same resources, architecture and network modes. */
 export interface Batch {
   /** That of the first of them. */
   task: Task;
@@ -27,7 +28,7 @@ export class Layout {
     const bySize = new Map<string, (Group & { group: number })[]>();
     for (const [group, { task, rollouts }] of groups.entries()) {
       const { cpus, memoryMiB } = task.resources;
-      const size = `${cpus} ${memoryMiB} ${requirementsFor(task.image).architecture}`;
+      const size = `${cpus} ${memoryMiB} ${JSON.stringify(normalize(requirementsOf(task)))}`;
       const members = bySize.get(size) ?? [];
       members.push({ group, task, rollouts });
       bySize.set(size, members);
@@ -51,7 +52,8 @@ export class Layout {
     return range && index < range.rollouts ? range.from + index : undefined;
   }
 
-  locate(rollout: number): { group: number; index: number; task: Task } {
+  /** `left` counts this rollout and the later ones of its group. */
+  locate(rollout: number): { group: number; index: number; task: Task; left: number } {
     let [low, high] = [0, this.starts.length - 1];
     while (low < high) {
       const middle = Math.ceil((low + high) / 2);
@@ -60,6 +62,7 @@ export class Layout {
     }
     const start = this.starts[low];
     if (!start || rollout >= this.total) throw new Error(`The run has no rollout ${rollout}.`);
-    return { group: start.group, index: rollout - start.from, task: start.task };
+    const left = (this.starts[low + 1]?.from ?? this.total) - rollout;
+    return { group: start.group, index: rollout - start.from, task: start.task, left };
   }
 }

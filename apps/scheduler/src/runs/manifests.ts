@@ -63,6 +63,11 @@ export class Manifests {
     return load;
   }
 
+  /** What the cache has under this id, which may be an expired run's: fit for hints alone. */
+  peek(runId: string): Manifest | undefined {
+    return this.cache.get(runId)?.manifest;
+  }
+
   /** Reads the store, whatever the cache has. */
   async find(runId: string): Promise<Manifest | undefined> {
     const text = await this.records.read(keyOf("manifests", runId));

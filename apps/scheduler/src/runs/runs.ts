@@ -187,7 +187,7 @@ function checkSize({ total, batches }: Layout, maxWaiting: number): void {
   if (total > maxRollouts || batches.length > MAX_BATCHES) {
     throw new SlotpoolError(
       "too_large",
-      `The run has ${total} rollouts, with ${batches.length} different needs of CPUs, memory and architecture. ` +
+      `The run has ${total} rollouts, with ${batches.length} different needs of CPUs, memory, architecture and network. ` +
         `The limits are ${maxRollouts} and ${MAX_BATCHES}. Split it into several runs.`,
     );
   }

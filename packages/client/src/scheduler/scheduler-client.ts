@@ -87,8 +87,13 @@ export class SchedulerClient {
     return callVoid(this.peer, { method: "POST", path, signal });
   }
 
-  reportNode(report: NodeReport, signal?: AbortSignal): Promise<NodeReportReply> {
-    return callJson(this.peer, heartbeat("/v1/nodes/report", report, signal), NodeReportReply);
+  /** Names the node's leases, and sends their grants only if the scheduler does not know them all. */
+  async reportNode(report: NodeReport, signal?: AbortSignal): Promise<NodeReportReply> {
+    const send = (json: NodeReport): Promise<NodeReportReply> =>
+      callJson(this.peer, heartbeat("/v1/nodes/report", json, signal), NodeReportReply);
+    const heldLeaseIds = report.holdings.map(({ leaseId }) => leaseId);
+    const reply = await send({ ...report, holdings: [], heldLeaseIds });
+    return reply.wantsHoldings ? send(report) : reply;
   }
 
   /** Joins the line, or asks again. Throws `never_fits`, or `lease_ended` once the id is spent. */

@@ -1,5 +1,6 @@
 -- Put a lease in the line if its id is new; renew it; say how it stands.
--- Args: leaseId, demand, label, ttlMs, maxLifeMs, waitTtlMs, maxWaiting
+-- Args: leaseId, demand, label, ttlMs, maxLifeMs, waitTtlMs, maxWaiting, expects? (JSON), wants?,
+--       skipsPlace? (nobody will read it, and it takes a look at every lane)
 -- Returns: {state: "waiting", place, isNew} | {state: "granted", seats, terms}
 --        | {state: "ended", error} | {state: "conflict"} | {state: "busy"}
 local id = args.leaseId
@@ -15,10 +16,11 @@ if isNew then
     "demand", args.demand, "label", args.label, "ttlMs", args.ttlMs, "maxLifeMs", args.maxLifeMs)
   joinLane(args.demand, id, realUs)
   count(key.pool, "waitingLeases", 1)
-  lease = readHash(key.lease(id))
+  if args.wants then redis.call("HSET", key.lease(id), "wants", args.wants, "expects", args.expects) end
+  lease = { state = "waiting", demand = args.demand }
 end
 
-args.tenant = string.match(args.demand, '"tenant":"([^"]*)"')
+args.tenant = decodeDemand(args.demand).tenant
 if isForeign(lease) then return { state = "conflict" } end
 if lease.state == "ended" then return { state = "ended", error = endOf(lease) } end
 if lease.adopted then
@@ -46,6 +48,7 @@ end
 
 -- A long life of its own starts only once its holder has heard of the grant.
 redis.call("ZADD", key.leaseDeadlines, clockMs + args.waitTtlMs, id)
+if args.skipsPlace then return { state = "waiting", place = 1, isNew = isNew } end
 
 local TICKETS_COUNTED = 100
 

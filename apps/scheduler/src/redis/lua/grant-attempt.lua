@@ -5,7 +5,7 @@
 local id = args.leaseId
 local ticket = readHash(key.ticket(args.ticketId))
 if not ticket or ticket.failure or tonumber(ticket.next) ~= args.rollout or ticket.demand ~= args.demand
-  or redis.call("EXISTS", key.lease(id)) == 1 or runnerRoom(liveRunners()) < 1 then
+  or redis.call("EXISTS", key.lease(id)) == 1 or not hasRunnerRoom() then
   return false
 end
 local seats = takeSlots(id, decodeDemand(ticket.demand), args.placement, args.quota)
@@ -18,5 +18,6 @@ markGranted(id, seats, args.maxLifeMs)
 renew(id, readHash(key.lease(id)))
 redis.call("HSET", key.attempts(ticket.runId), args.rollout, id)
 redis.call("SADD", key.unclaimed, id)
+runnerRoomLeft = runnerRoomLeft - 1
 redis.call("SADD", key.outbox, id)
 return true

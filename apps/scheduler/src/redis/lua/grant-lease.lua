@@ -7,8 +7,7 @@ local lease = readHash(key.lease(id))
 if not lease or lease.state ~= "waiting" or lease.demand ~= args.demand then return false end
 local seats = takeSlots(id, decodeDemand(lease.demand), args.placement, args.quota)
 if not seats then return false end
-leaveLane(lease.demand, id)
-count(key.pool, "waitingLeases", -1)
+stopWaiting(id, lease)
 markGranted(id, seats, lease.maxLifeMs)
 announce("lease " .. id)
 return true

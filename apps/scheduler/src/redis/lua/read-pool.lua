@@ -1,37 +1,31 @@
 -- Read what a plan needs. Changes nothing. Within one epoch, only the nodes that changed after
--- `revision` are sent.
--- Args: epoch?, revision, depth (entries from the front of each lane)
+-- `revision` are sent, and of what they report only the parts that may have changed.
+-- Args: epoch?, revision, depth (units from the front of each lane; 0 also leaves out images and warm)
 -- Returns: {epoch?, revision, isWhole, clockMs, nowUs, nodes, lanes, tenantSlots, runners,
 --           runnerRoom, waiting, isSettling, awaitsNodes, hasOutbox, hasFailedTickets}
 local epoch = redis.call("HGET", key.pool, "nodesEpoch") or nil
 local isWhole = epoch == nil or epoch ~= args.epoch
 
 local nodes = {}
-local after = isWhole and "-inf" or args.revision + 1
-for i, id in ipairs(redis.call("ZRANGEBYSCORE", key.nodesChanged, after, "+inf")) do
-  nodes[i] = readHash(key.node(id))
-  nodes[i].nodeId = id
-  nodes[i].isDrained = redis.call("SISMEMBER", key.nodesDrained, id) == 1
-end
-
-local lanes = {}
-for i, demand in ipairs(args.depth > 0 and redis.call("SMEMBERS", key.lanes) or {}) do
-  local isRollouts = decodeDemand(demand).kind == "rollout"
-  local front = redis.call("ZRANGE", key.lane(demand), 0, args.depth - 1, "WITHSCORES")
-  local entries, wanted = {}, args.depth
-  for at = 1, #front, 2 do
-    local entry = { id = front[at], arrivedUs = front[at + 1], next = 0, stop = 1 }
-    if isRollouts then
-      local ticket = redis.call("HMGET", key.ticket(entry.id), "next", "stop", "avoidsUntilMs")
-      entry.next, entry.stop, entry.isAvoiding = ticket[1], ticket[2], clockMs < tonumber(ticket[3] or 0)
-    end
-    entries[#entries + 1] = entry
-    wanted = wanted - (entry.stop - entry.next)
-    if wanted <= 0 then break end
+local since = isWhole and -1 or args.revision
+for i, id in ipairs(redis.call("ZRANGEBYSCORE", key.nodesChanged, since + 1, "+inf")) do
+  local name = key.node(id)
+  local at = redis.call("HMGET", name, "describedAt", "reportedAt", "problem", "seenAtMs", "starting",
+    "usedSlots", "usedMilliCpus", "usedMemoryMiB")
+  local node = {
+    nodeId = id, isDrained = redis.call("SISMEMBER", key.nodesDrained, id) == 1,
+    problem = at[3] or nil, seenAtMs = at[4], starting = at[5] or nil,
+    usedSlots = at[6] or nil, usedMilliCpus = at[7] or nil, usedMemoryMiB = at[8] or nil,
+  }
+  if (tonumber(at[1]) or 0) > since then node.url, node.capacity = unpack(redis.call("HMGET", name, "url", "capacity")) end
+  if args.depth > 0 then
+    if node.url then node.images = redis.call("HGET", name, "images") or nil end
+    if (tonumber(at[2]) or 0) > since then node.warm = redis.call("HGET", name, "warm") or nil end
   end
-  lanes[i] = { id = demand, entries = entries }
+  nodes[i] = node
 end
 
+local lanes = args.depth > 0 and frontsOfLanes(args.depth) or {}
 local runners = liveRunners()
 return {
   epoch = epoch,

@@ -6,7 +6,7 @@ local message = "The lease was released."
 local lease = readHash(key.lease(args.leaseId))
 if isForeign(lease) then return false end
 if lease then
-  endLease(args.leaseId, "lease_ended", message)
+  endLease(args.leaseId, "lease_ended", message, lease)
 elseif not (args.tenant and mayAdopt()) then
   markEnded(args.leaseId, "lease_ended", message)
 end

@@ -50,4 +50,6 @@ for _, runnerId in ipairs(due(key.runnersSeen, args.nodeLostMs, args.limit)) do
   redis.call("HDEL", key.runnerCapacity, runnerId)
 end
 
+for _, name in ipairs(due(key.announcements, 0, args.limit)) do dropAnnouncement(name) end
+
 return { abandoned = abandoned }

@@ -4,10 +4,7 @@
 -- The lease goes on from its first grant, so a loss of Redis does not lengthen its life.
 local function reviveLease(grant, waiting)
   local id = grant.leaseId
-  if waiting then
-    leaveLane(waiting.demand, id)
-    count(key.pool, "waitingLeases", -1)
-  end
+  if waiting then stopWaiting(id, waiting) end
   local grantedAtMs = grant.grantedAtMs or realMs
   local leftMs = grant.maxLifeMs - math.max(realMs - grantedAtMs, 0)
   local demand = { kind = "lease", tenant = grant.tenant, priority = 0, slots = 1, resources = grant.resources }

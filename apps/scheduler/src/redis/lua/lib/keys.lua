@@ -19,7 +19,9 @@ local key = {
   nodesChanged = POOL .. ":nodes:changed", -- zset: node id by nodesRevision
   nodesLost = POOL .. ":nodes:lost", -- zset: node id by when its leases were ended
   nodesDrained = POOL .. ":nodes:drained", -- set: node ids
-  -- hash: version, url, capacity (JSON), problem, seenAtMs, starting,
+  -- hash: version, url, capacity (JSON, with notEnforced), problem, seenAtMs, starting,
+  -- images (keys, with spaces between), warm (JSON), reportedAt and describedAt (the nodesRevision
+  -- of its last report, and of the last that changed its url, capacity or images),
   -- slots, milliCpus, memoryMiB, usedSlots, usedMilliCpus, usedMemoryMiB;
   -- only the last three, for a node that is known only from the holders of its slots
   node = named(":node:"),
@@ -35,6 +37,7 @@ local key = {
   tenantSlots = POOL .. ":tenants:slots", -- hash: tenant to the slots that it holds
 
   -- hash: version, state (waiting, granted, ended), demand, label, ttlMs, maxLifeMs;
+  -- while waiting: expects (JSON), wants (its image and sandbox keys);
   -- once granted: seats (JSON of [{nodeId, nodeUrl, slot, fence}]), grantedAtMs (real), endsAtMs;
   -- for an attempt: runId, rollout, runnerId, claimId; once ended: endCode, endMessage, settled;
   -- once adopted: adopted (partly, or wholly once its holder has named every seat)
@@ -62,6 +65,9 @@ local key = {
   -- that is to be stored as the result of each of them.
   ticket = named(":ticket:"), -- hash: version, runId, next, stop, demand, failure (JSON), avoidsUntilMs
   failedTickets = POOL .. ":tickets:failed", -- set: ticket ids
+
+  announcements = POOL .. ":announcements", -- zset: "<owner>/<id>" by its expiry
+  announcement = named(":announcement:"), -- hash: version, tenant, putAtUs (real), body (JSON)
 
   runnersSeen = POOL .. ":runners:seen", -- zset: runner id by its last report
   runnerCapacity = POOL .. ":runners:capacity", -- hash: runner id to the attempts that it takes

@@ -1,8 +1,15 @@
 -- The life of a lease. An attempt at a rollout is a lease with a `runId`.
 
-local function renew(id, lease)
-  local deadline = math.min(clockMs + lease.ttlMs, tonumber(lease.endsAtMs) or math.huge)
-  redis.call("ZADD", key.leaseDeadlines, deadline, id)
+local function deadlineOf(lease)
+  return math.min(clockMs + lease.ttlMs, tonumber(lease.endsAtMs) or math.huge)
+end
+
+local function renew(id, lease) redis.call("ZADD", key.leaseDeadlines, deadlineOf(lease), id) end
+
+local function stopWaiting(id, lease)
+  leaveLane(lease.demand, id)
+  count(key.pool, "waitingLeases", -1)
+  if lease.wants then redis.call("HDEL", key.lease(id), "wants", "expects") end
 end
 
 local function markGranted(id, seats, maxLifeMs)
@@ -31,7 +38,7 @@ local function isLive(lease) return lease ~= nil and lease.state ~= "ended" end
 -- An attempt is its runner's alone.
 local function isForeign(lease)
   if not args.tenant or not lease or not lease.demand then return false end
-  return lease.runId ~= nil or string.match(lease.demand, '"tenant":"([^"]*)"') ~= args.tenant
+  return lease.runId or decodeDemand(lease.demand).tenant ~= args.tenant
 end
 
 -- Whether Redis may have lost some or all of what it knew of a lease.
@@ -53,8 +60,7 @@ end
 -- Gives up whatever a live lease holds. It does not bring an attempt's successor.
 local function closeLease(id, lease, code, message)
   if lease.state == "waiting" then
-    leaveLane(lease.demand, id)
-    count(key.pool, "waitingLeases", -1)
+    stopWaiting(id, lease)
     announce("lease " .. id)
   else
     freeSeats(cjson.decode(lease.seats), decodeDemand(lease.demand))
@@ -106,8 +112,8 @@ local function requeue(lease, failure)
 end
 
 -- Ends a lease without its holder's asking, or at the asking of somebody who is not its runner.
-local function endLease(id, cause, message)
-  local lease = readHash(key.lease(id))
+local function endLease(id, cause, message, known)
+  local lease = known or readHash(key.lease(id))
   if not isLive(lease) then return end
   closeLease(id, lease, "lease_ended", message)
   if lease.runId then
@@ -116,22 +122,36 @@ local function endLease(id, cause, message)
   end
 end
 
+local RENEWALS_PER_COMMAND = 500
+
 -- Renews each lease that lives, and lists those whose work must stop and those to be reclaimed.
+-- A pool renews all of its leases every 2 s, so this reads few fields and writes in bulk.
 local function renewAll(ids)
-  local stop, unknown = {}, {}
-  for _, id in ipairs(ids) do
-    local lease = readHash(key.lease(id))
+  local stop, unknown, deadlines = {}, {}, {}
+  local cancellationOf = remembered(function(runId) return redis.call("HMGET", key.run(runId), "cancelMessage") end)
+  for i, id in ipairs(ids) do
+    local fields = redis.call("HMGET", key.lease(id), "state", "ttlMs", "endsAtMs", "adopted", "runId", "demand")
+    local lease = fields[1] and {
+      state = fields[1], ttlMs = fields[2], endsAtMs = fields[3], adopted = fields[4], runId = fields[5], demand = fields[6],
+    } or nil
+    local problem
     if isForeign(lease) then
-      stop[#stop + 1] = { leaseId = id, error = endOf(nil) }
+      problem = endOf(nil)
     elseif needsReclaim(lease) then
       unknown[#unknown + 1] = id
-      if lease then renew(id, lease) end
-    elseif isLive(lease) then
-      renew(id, lease)
-      local message = lease.runId and redis.call("HGET", key.run(lease.runId), "cancelMessage")
-      if message then stop[#stop + 1] = { leaseId = id, error = { code = "cancelled", message = message } } end
-    else
-      stop[#stop + 1] = { leaseId = id, error = endOf(lease) }
+    elseif not isLive(lease) then
+      problem = endOf(readHash(key.lease(id)))
+    end
+    if lease and not problem then
+      deadlines[#deadlines + 1] = deadlineOf(lease)
+      deadlines[#deadlines + 1] = id
+      local message = lease.runId and cancellationOf(lease.runId)[1]
+      problem = message and { code = "cancelled", message = message }
+    end
+    if problem then stop[#stop + 1] = { leaseId = id, error = problem } end
+    if #deadlines > 0 and (i % RENEWALS_PER_COMMAND == 0 or i == #ids) then
+      redis.call("ZADD", key.leaseDeadlines, unpack(deadlines))
+      deadlines = {}
     end
   end
   return { stop = stop, unknown = unknown }

@@ -79,3 +79,33 @@ local function takeOffTicket(runId, rollout)
   end
   advanceTicket(id, ticket, rollout + 1)
 end
+
+-- The entries that hold the first `depth` leases or rollouts of each lane.
+local function frontsOfLanes(depth)
+  local lanes = {}
+  for i, demand in ipairs(redis.call("SMEMBERS", key.lanes)) do
+    local isRollouts = decodeDemand(demand).kind == "rollout"
+    local front = redis.call("ZRANGE", key.lane(demand), 0, depth, "WITHSCORES")
+    local entries, wanted = {}, depth
+    for at = 1, #front, 2 do
+      if wanted <= 0 then break end
+      local entry = { id = front[at], arrivedUs = front[at + 1] }
+      if isRollouts then
+        local ticket = redis.call("HMGET", key.ticket(entry.id), "next", "stop", "avoidsUntilMs")
+        entry.next, entry.stop, entry.isAvoiding = ticket[1], ticket[2], clockMs < tonumber(ticket[3] or 0)
+        wanted = wanted - (entry.stop - entry.next)
+      else
+        entry.wants = redis.call("HGET", key.lease(entry.id), "wants") or nil
+        wanted = wanted - 1
+      end
+      entries[#entries + 1] = entry
+    end
+    lanes[i] = { id = demand, entries = entries, isCut = #front > 2 * #entries }
+  end
+  return lanes
+end
+
+local function dropAnnouncement(name)
+  redis.call("ZREM", key.announcements, name)
+  redis.call("UNLINK", key.announcement(name))
+end

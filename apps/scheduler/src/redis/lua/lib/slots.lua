@@ -6,6 +6,7 @@ local function markChanged(nodeId)
   if not isRegistered(nodeId) then return end
   local revision = redis.call("HINCRBY", key.pool, "nodesRevision", 1)
   redis.call("ZADD", key.nodesChanged, revision, nodeId)
+  return revision
 end
 
 -- The node gets no work until its next report.
@@ -30,18 +31,22 @@ local function charge(nodeId, demand, slots)
   markChanged(nodeId)
 end
 
-local function hasRoom(nodeId, demand, slots)
-  local node = readHash(key.node(nodeId))
-  if not node or not node.version or node.problem then return false end
-  if clockMs - node.seenAtMs > BOUNDS.silentMs then return false end
+local function fits(slots, cost, used, limit)
+  return cost == 0 or (used or 0) + slots * cost <= tonumber(limit)
+end
+
+-- The node's address, if it is well and has room.
+local function urlIfRoom(nodeId, demand, slots)
+  local url, problem, seenAtMs, usedSlots, maxSlots, usedMilliCpus, maxMilliCpus, usedMemoryMiB, maxMemoryMiB =
+    unpack(redis.call("HMGET", key.node(nodeId), "url", "problem", "seenAtMs", "usedSlots", "slots",
+      "usedMilliCpus", "milliCpus", "usedMemoryMiB", "memoryMiB"))
+  if not url or problem or clockMs - seenAtMs > BOUNDS.silentMs then return false end
   if redis.call("SISMEMBER", key.nodesDrained, nodeId) == 1 then return false end
-  local function fits(cost, used, limit)
-    return cost == 0 or (used or 0) + slots * cost <= tonumber(limit)
-  end
   local milliCpus, memoryMiB = costOf(demand)
-  return fits(1, node.usedSlots, node.slots)
-    and fits(milliCpus, node.usedMilliCpus, node.milliCpus)
-    and fits(memoryMiB, node.usedMemoryMiB, node.memoryMiB)
+  return fits(slots, 1, usedSlots, maxSlots)
+    and fits(slots, milliCpus, usedMilliCpus, maxMilliCpus)
+    and fits(slots, memoryMiB, usedMemoryMiB, maxMemoryMiB)
+    and url
 end
 
 local function isWhole(placement, demand)
@@ -57,13 +62,14 @@ end
 local function takeSlots(leaseId, demand, placement, quota)
   if isSettling() or not isWhole(placement, demand) then return nil end
   if quota and countOf(key.tenantSlots, demand.tenant) + demand.slots > quota then return nil end
-  for _, share in ipairs(placement) do
-    if not hasRoom(share.nodeId, demand, share.slots) then return nil end
+  local urls = {}
+  for i, share in ipairs(placement) do
+    urls[i] = urlIfRoom(share.nodeId, demand, share.slots)
+    if not urls[i] then return nil end
   end
   local seats = {}
-  for _, share in ipairs(placement) do
-    local nodeId = share.nodeId
-    local nodeUrl = redis.call("HGET", key.node(nodeId), "url")
+  for i, share in ipairs(placement) do
+    local nodeId, nodeUrl = share.nodeId, urls[i]
     for _ = 1, share.slots do
       -- The slot that has been free longest is the least likely to be tearing down.
       local slot = tonumber(redis.call("ZPOPMIN", key.freeSlots(nodeId))[1])
@@ -104,4 +110,11 @@ local function runnerRoom(runners)
   local room = -redis.call("SCARD", key.unclaimed)
   for _, runner in ipairs(runners) do room = room + math.max(runner.capacity - runner.busy, 0) end
   return room
+end
+
+-- Counted once for all the grants in one run of a script.
+local runnerRoomLeft
+local function hasRunnerRoom()
+  runnerRoomLeft = runnerRoomLeft or runnerRoom(liveRunners())
+  return runnerRoomLeft >= 1
 end

@@ -1,0 +1,26 @@
+import { prospectOf, type Task } from "@slotpool/protocol";
+import type { Wants } from "../plan/wants.ts";
+import type { Manifests } from "../runs/manifests.ts";
+import { type Hint, hintFor } from "./hints.ts";
+
+/** Lives as long as the task's manifest is cached. */
+const hints = new WeakMap<Task, Hint | undefined>();
+
+export function hintOfTask(task: Task): Hint | undefined {
+  if (!hints.has(task)) hints.set(task, hintFor(prospectOf(task), task.resources));
+  return hints.get(task);
+}
+
+export const runOfTicket = (ticketId: string): string => ticketId.slice(0, ticketId.indexOf("/"));
+
+/** Never waits for the store: looking ahead has read the manifest of any run that has waited. */
+export function wantsOfRollout(
+  manifests: Manifests,
+  ticketId: string,
+  rollout: number,
+): Wants | undefined {
+  const layout = manifests.peek(runOfTicket(ticketId))?.layout;
+  return layout && rollout < layout.total
+    ? hintOfTask(layout.locate(rollout).task)?.wants
+    : undefined;
+}

@@ -1,0 +1,102 @@
+import { imageKeyOf, NodeReportReply, prospectOf, sandboxKeyOf } from "@slotpool/protocol";
+import { expect, test } from "vitest";
+import { BOUNDS } from "../apps/scheduler/src/bounds.ts";
+import { callJson } from "../packages/client/src/http.ts";
+import { claimJob, runOf } from "./support/attempts.ts";
+import { nodeReport, type Rig, shortTask, startRig } from "./support/scheduler.ts";
+
+const taskOf = (name: string, env = {}) =>
+  shortTask(name, { image: { kind: "pull", reference: name }, sandbox: { env } });
+
+/** Reports for a node until its wishes, as images and counts, are those expected. */
+function wishesOf(rig: Rig, nodeId: string, capacity = {}) {
+  return expect.poll(async () => {
+    const { ahead } = await rig.client.reportNode(nodeReport(nodeId, rig.url, capacity));
+    return ahead.map(
+      ({ image, sandbox, count }) => `${image.reference} ${sandbox ? count : "image"}`,
+    );
+  });
+}
+
+test("a node hears of rollouts, waiting leases and announcements, for as long as they last", async () => {
+  const rig = await startRig(undefined, { quotas: { small: 1 } });
+  const { client } = rig;
+  const wishes = () => wishesOf(rig, "n1", { slots: 8 });
+  await rig.report("n1", { slots: 8 });
+  await client.askLease("all", { slots: 8 }, { waitMs: 0 });
+
+  const groups = [
+    { task: taskOf("farm"), rollouts: 2 },
+    { task: taskOf("secret", { TOKEN: ["$", "{TOKEN}"].join("") }), rollouts: 1 },
+  ];
+  await client.submitRun("r", { ...runOf(1), groups });
+  await client.askLease("next", { slots: 3, expects: prospectOf(taskOf("lease")) }, { waitMs: 0 });
+  const batch = { tenant: "small", prospects: [prospectOf(taskOf("batch"), 50)], ttlMs: 3000 };
+  await client.announce("a", batch);
+  await wishes().toEqual(["farm 2", "secret image", "lease 3", "batch 1"]);
+
+  await client.cancelRun("r");
+  await client.releaseLease("next");
+  await client.announce("b", { prospects: [prospectOf(taskOf("later"), 2)] });
+  await rig.advance(batch.ttlMs);
+  await wishes().toEqual(["later 2"]);
+
+  for (let at = 0; at < BOUNDS.tenantAnnouncements; at++) await client.announce(`c${at}`, batch);
+  await expect(client.announce("over", batch)).rejects.toThrow("may have 32 announcements");
+  await client.announce("c0", batch);
+  await client.withdraw("b");
+  await client.withdraw("b");
+  await rig.advance(batch.ttlMs);
+  await wishes().toEqual([]);
+  expect(await rig.redis.keys("*announcement*")).toEqual([]);
+});
+
+test("leases and rollouts go to warm sandboxes, images and the networks that they need", async () => {
+  const rig = await startRig();
+  const { client } = rig;
+  const expects = prospectOf(taskOf("t"));
+  const big = { slots: 100, networks: ["public"] };
+  const warm = [{ key: sandboxKeyOf(expects), count: 1 }];
+  await rig.report("cold", { ...big, networks: ["public", "allowlist"] });
+  await rig.report("holder", big, { images: [imageKeyOf(expects.image)] });
+  await rig.report("warm", big, { warm, startsInFlight: 9 });
+  const nodeFor = async (id: string, request) =>
+    (await client.askLease(id, request, { waitMs: 0 })).grants[0].nodeId;
+
+  expect(await nodeFor("a", { expects })).toBe("warm");
+  expect(await nodeFor("b", { expects })).toBe("holder");
+  expect(await nodeFor("c", { expects, requires: { networks: ["allowlist"] } })).toBe("cold");
+
+  await rig.report("warm", big, { warm, startsInFlight: 9 });
+  await client.reportRunner({ runnerId: "r1", capacity: 8, leaseIds: [] });
+  await client.submitRun("r", { ...runOf(1), groups: [{ task: taskOf("t"), rollouts: 1 }] });
+  expect((await claimJob(rig)).grant.nodeId).toBe("warm");
+});
+
+test("a report names leases until the scheduler lacks one, and hears of the pool's public hosts", async () => {
+  const rig = await startRig();
+  await rig.report("n1", {}, { url: "http://node.example:8001", notEnforced: ["No firewall."] });
+  await rig.report("n2", {}, { url: "http://10.0.0.2:8001" });
+  expect((await rig.client.status()).nodes[0].notEnforced).toEqual(["No firewall."]);
+  const send = (heldLeaseIds: string[]) => {
+    const json = { ...nodeReport("n3", rig.url), heldLeaseIds };
+    return callJson(
+      rig.client.peer,
+      { method: "POST", path: "/v1/nodes/report", json },
+      NodeReportReply,
+    );
+  };
+  await expect.poll(async () => (await send([])).poolHosts).toEqual(["node.example"]);
+
+  for (const id of ["held", "over"]) {
+    await rig.client.askLease(id, { requires: { nodeId: "n3" } }, { waitMs: 0 });
+  }
+  await rig.client.releaseLease("over");
+  expect(await send(["held", "over"])).toMatchObject({ endedLeaseIds: ["over"] });
+  for (const lacking of [
+    ["held", "lost"],
+    ["held", "held"],
+  ]) {
+    expect(await send(lacking)).toMatchObject({ endedLeaseIds: [], wantsHoldings: true });
+  }
+});
