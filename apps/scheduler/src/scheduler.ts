@@ -10,6 +10,7 @@ import {
 } from "@slotpool/service";
 import { BlobOwners } from "./access/blob-owners.ts";
 import { checkSharedKey, serveKeys } from "./access/key-routes.ts";
+import { announcementRoutes } from "./ahead/routes.ts";
 import type { Core } from "./core.ts";
 import { Metrics } from "./metrics.ts";
 import { blobRoutes } from "./routes/blobs.ts";
@@ -48,6 +49,7 @@ export async function startScheduler(
     await serveKeys(app, core, options);
     poolRoutes(app, core, owners);
     runRoutes(app, core, owners);
+    announcementRoutes(app, core, owners);
     runnerRoutes(app, core);
     blobRoutes(app, core.store.blobs, owners);
     const extension = await extend?.(app, core);
