@@ -1,11 +1,13 @@
-// `slotpool nodes` and `slotpool status`.
+// `slotpool nodes`, `slotpool status` and `slotpool doctor`.
 import { once } from "node:events";
 import { type AddressInfo, createServer } from "node:net";
 import { RemotePool } from "@slotpool/client";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { slotpool, spawnSlotpool } from "./support/cli.ts";
+import { BASE_IMAGE } from "./support/docker.ts";
 import { clientOf } from "./support/farm.ts";
 import { startPool } from "./support/pool.ts";
+import { tempDir } from "./support/temp.ts";
 
 let pool: Awaited<ReturnType<typeof startPool>>;
 beforeAll(async () => {
@@ -89,4 +91,31 @@ test("a node manager's address is not taken for a scheduler's", async () => {
   const { code, stderr } = await slotpool(["runs", "follow", "any", "--scheduler", url]);
   expect(code).toBe(2);
   expect(stderr).toContain(`${url} is not a scheduler`);
+});
+
+async function doctor(args: string[], env: Record<string, string> = {}) {
+  const all = ["doctor", "--json", "--image", BASE_IMAGE, "--scheduler", pool.url, ...args];
+  const { code, stdout } = await slotpool(all, { env });
+  const findings: { level: string; subject: string; message: string }[] =
+    JSON.parse(stdout).findings;
+  return { code, lines: findings.map((f) => `${f.level} ${f.subject}: ${f.message}`).join("\n") };
+}
+
+test("doctor reaches each part, and runs a sandbox here and on the pool", async () => {
+  const { code, lines } = await doctor([]);
+  expect(lines).toMatch(/^ok local sandbox: Started/m);
+  expect(lines).toContain(`ok node ${pool.nodeId}: It answers`);
+  expect(lines).toContain(`ok sandbox on ${pool.nodeId}: Started`);
+  expect(code).toBe(0);
+});
+
+test("doctor names a wrong key and a missing engine, each with its fix", async () => {
+  const DOCKER_HOST = `unix://${tempDir()}/none.sock`;
+  const { code, lines } = await doctor([], {
+    DOCKER_HOST,
+    SLOTPOOL_API_KEY: "wrong-key-0123456789",
+  });
+  expect(lines).toMatch(/^problem Docker: .*none\.sock.*Start Docker/m);
+  expect(lines).toMatch(/^problem scheduler: The API key was refused.*SLOTPOOL_API_KEY/m);
+  expect(code).toBe(1);
 });

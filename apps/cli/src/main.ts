@@ -12,6 +12,7 @@ const COMMANDS = new Map<string, () => Promise<Command>>([
   ["status", async () => (await import("./pool/status.ts")).statusCommand()],
   ["nodes", async () => (await import("./pool/nodes.ts")).nodesCommand()],
   ["keys", async () => (await import("./keys/command.ts")).keysCommand()],
+  ["doctor", async () => (await import("./doctor/command.ts")).doctorCommand()],
   ["up", async () => (await import("./daemons/up.ts")).upCommand()],
   ["scheduler", async () => (await import("./daemons/commands.ts")).schedulerCommand()],
   ["node", async () => (await import("./daemons/commands.ts")).nodeCommand()],
