@@ -73,7 +73,10 @@ const Effort = z.object({ key: SpecKey, token: Id });
 export const ImageFailure = z.object({
   error: WireError.extend({
     message: z.string().max(4096),
-    log: z.string().max(16 * 1024).optional(),
+    log: z
+      .string()
+      .max(16 * 1024)
+      .optional(),
   }),
   /** It also answers later callers whose time limit is at most this. */
   upToMs: z.number().min(0),

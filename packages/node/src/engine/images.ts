@@ -1,27 +1,30 @@
-/// <reference path="./dockerode-session.d.ts" />
+import { createHash } from "node:crypto";
 import { Readable } from "node:stream";
-import { type ImageSpec, SlotpoolError } from "@slotpool/protocol";
+import { SlotpoolError } from "@slotpool/protocol";
 import type Docker from "dockerode";
-import withSession from "dockerode/lib/session.js";
-import { MAX_TIMER_MS, onAbort, Scope } from "../util/waits.ts";
-import type { BuildLog } from "./build-log.ts";
 import { type Engine, EngineError, hasStatus } from "./engine.ts";
-import { jsonLines } from "./json-lines.ts";
+import { dial, follow } from "./images/requests.ts";
 
 export interface ImageInfo {
+  /** The engine's own. Docker's two image stores give one image different ids. */
   id: string;
+  /** The same on every engine. */
+  contentId: string;
   architecture: string;
+  bytes: number;
+  /** When it was last given a name, by the engine's clock; 0 if that is not known. */
+  taggedAtMs: number;
   workdir: string;
   env: Record<string, string>;
   hasEntrypoint: boolean;
 }
 
-interface Progress {
-  id?: string;
-  aux?: unknown;
-  error?: string;
-  errorDetail?: { message?: string };
+export interface ListedImage {
+  id: string;
+  names: string[];
 }
+
+const ID_PREFIX = /^(sha256:)?[0-9a-f]{1,63}$/;
 
 /** Undefined if the engine does not have the image. */
 export async function inspectImage(
@@ -34,9 +37,15 @@ export async function inspectImage(
   try {
     const path = `/images/${reference}/json`;
     const info = await engine.get<Docker.ImageInspectInfo>("inspect an image", path, { signal });
+    // The engine also takes the start of an id, by which a few guesses would find anybody's image.
+    if (ID_PREFIX.test(reference) && !info.RepoTags?.includes(withTag(reference))) return undefined;
+    const { Metadata } = info as { Metadata?: { LastTagTime?: string } };
     return {
       id: info.Id,
+      contentId: contentIdOf(info),
       architecture: info.Architecture,
+      bytes: info.Size,
+      taggedAtMs: Math.max(0, Date.parse(Metadata?.LastTagTime ?? "") || 0),
       workdir: info.Config?.WorkingDir || "/",
       env: variablesOf(info.Config?.Env),
       hasEntrypoint: Boolean(info.Config?.Entrypoint?.[0]),
@@ -47,10 +56,25 @@ export async function inspectImage(
   }
 }
 
+/** Covers all that a sandbox takes from an image. Engines differ in how they write an empty field. */
+function contentIdOf({ Architecture, RootFS, Config }: Docker.ImageInspectInfo): string {
+  const lists = [RootFS?.Layers, Config?.Env, Config?.Entrypoint, Config?.Cmd];
+  const parts = [
+    [Architecture, Config?.User ?? "", Config?.WorkingDir ?? ""],
+    Object.keys(Config?.Volumes ?? {}).sort(),
+    ...lists.map((list) => list ?? []),
+  ];
+  return `sha256:${createHash("sha256").update(JSON.stringify(parts)).digest("hex")}`;
+}
+
 /** Reads the engine's list of `NAME=value`. */
 export function variablesOf(entries: string[] | null | undefined): Record<string, string> {
   const pairs = (entries ?? []).map((entry) => entry.split(/=(.*)/s, 2));
   return Object.fromEntries(pairs.map(([name, value = ""]) => [name, value]));
+}
+
+export function withTag(reference: string): string {
+  return /[:@][^/]*$/.test(reference) ? reference : `${reference}:latest`;
 }
 
 /** Makes an image with no files, which needs no registry. */
@@ -60,11 +84,57 @@ export async function importEmptyImage(
   signal: AbortSignal,
 ): Promise<void> {
   const action = "import an image";
-  const emptyTar = Readable.from([Buffer.alloc(1024)]);
-  const failure = await follow(engine, action, signal, (docker, abortSignal) =>
-    docker.importImage(emptyTar, { repo: name, abortSignal }),
-  );
+  const file = Readable.from([Buffer.alloc(1024)]);
+  const request = { path: "/images/create?", options: { fromSrc: "-", repo: name }, file };
+  const failure = await follow(engine, action, request, signal);
   if (failure !== undefined) throw new EngineError(engine.address, action, failure);
+}
+
+/** `name` is REPOSITORY:TAG. Never aborted, so that no image is left without its name. */
+export async function tagImage(engine: Engine, image: string, name: string): Promise<void> {
+  const at = name.lastIndexOf(":");
+  const options = { repo: name.slice(0, at), tag: name.slice(at + 1) };
+  await engine.call("name an image", dial({ path: `/images/${image}/tag?`, options }));
+}
+
+/** Removes a name, and the image with its last one. False if a container needs the image. */
+export async function removeImageName(engine: Engine, name: string): Promise<boolean> {
+  const request = { method: "DELETE", path: `/images/${name}?`, options: { noprune: true } };
+  try {
+    await engine.call("remove an image", dial(request));
+  } catch (error) {
+    if (hasStatus(error, 409)) return false;
+    if (!hasStatus(error, 404)) throw error;
+  }
+  return true;
+}
+
+export async function listImages(engine: Engine, signal: AbortSignal): Promise<ListedImage[]> {
+  const images = await engine.get<Docker.ImageInfo[]>("list images", "/images/json", { signal });
+  return images.map(({ Id, RepoTags }) => ({ id: Id, names: RepoTags ?? [] }));
+}
+
+/**
+ * The sizes of an image's layers, under keys that are equal where images share a layer. The engine
+ * gives sizes only in the history, which names no layer, so a key is a hash of the history so far.
+ */
+export async function layersOf(
+  engine: Engine,
+  id: string,
+  signal: AbortSignal,
+): Promise<Map<string, number>> {
+  type Entry = { Created: number; CreatedBy: string; Size: number };
+  const history = await engine
+    .get<Entry[] | null>("read an image's history", `/images/${id}/history`, { signal })
+    .catch((error: unknown) => (hasStatus(error, 404) ? null : Promise.reject(error)));
+  const chain = createHash("sha256");
+  const layers = new Map<string, number>();
+  for (const { Created, CreatedBy, Size } of Array.isArray(history) ? history.reverse() : []) {
+    if (Size <= 0) continue;
+    chain.update(JSON.stringify([Created, CreatedBy, Size]));
+    layers.set(chain.copy().digest("base64").slice(0, 22), Size);
+  }
+  return layers;
 }
 
 function badReference(reference: string): SlotpoolError {
@@ -72,112 +142,4 @@ function badReference(reference: string): SlotpoolError {
     "invalid_request",
     `"${reference}" is not an image's name. Write it in lower case, as [HOST/]NAME[:TAG].`,
   );
-}
-
-/** Runs until it is done or `signal` aborts. */
-export async function pullImage(
-  engine: Engine,
-  { reference, platform }: Extract<ImageSpec, { kind: "pull" }>,
-  signal: AbortSignal,
-): Promise<void> {
-  // With no tag, the engine pulls every tag.
-  const fromImage = /[:@][^/]*$/.test(reference) ? reference : `${reference}:latest`;
-  const failure = await follow(engine, "pull an image", signal, (docker, abortSignal) =>
-    docker.createImage({ fromImage, platform, abortSignal }),
-  );
-  if (failure === undefined) return;
-  throw new SlotpoolError(
-    "image_pull_failed",
-    `Could not pull ${reference}: ${failure}. Check the name, and that the engine at ` +
-      `${engine.address} can reach its registry.`,
-  );
-}
-
-export interface Build {
-  spec: Extract<ImageSpec, { kind: "build" }>;
-  context: Readable;
-  tag: string;
-  log: BuildLog;
-}
-
-/** Builds with BuildKit until it is done or `signal` aborts, which stops the running step. */
-export async function buildImage(
-  engine: Engine,
-  { spec, context, tag, log }: Build,
-  signal: AbortSignal,
-): Promise<void> {
-  using session = await openSession(engine, signal);
-  const { dockerfile, args = {}, target, platform } = spec;
-  const options = { version: "2", session: session.id, t: tag, buildargs: args };
-  const failure = await follow(
-    engine,
-    "build an image",
-    signal,
-    (docker, abortSignal) =>
-      new Promise((resolve, reject) => {
-        const request = {
-          method: "POST",
-          path: "/build?",
-          options: { ...options, dockerfile, target, platform },
-          file: context,
-          isStream: true,
-          abortSignal,
-          statusCodes: { 200: true },
-        };
-        docker.modem.dial(request, (error, reply) => (error ? reject(error) : resolve(reply)));
-      }),
-    ({ id, aux }) => {
-      if (id !== "moby.buildkit.trace" || typeof aux !== "string") return;
-      log.push(Buffer.from(aux, "base64"));
-    },
-  );
-  if (failure === undefined) return;
-  const [cause, summary] = log.onlyFetchFailed
-    ? (["image_pull_failed", "Could not fetch the build's base image"] as const)
-    : (["image_build_failed", "The image's build failed"] as const);
-  throw new SlotpoolError(cause, `${summary}: ${failure}`, { log: log.text() });
-}
-
-/**
- * BuildKit pulls base images only for a client that holds a session open. dockerode's `buildImage`
- * opens one too, but never closes it when the build is refused or aborted.
- */
-function openSession(engine: Engine, signal: AbortSignal): Promise<Disposable & { id: string }> {
-  return engine.call(
-    "open a build session",
-    (docker, abortSignal) =>
-      new Promise((resolve, reject) => {
-        withSession(docker, undefined, (error, id, close) => {
-          if (error) return reject(error);
-          onAbort(abortSignal, close);
-          resolve({ id, [Symbol.dispose]: close });
-        });
-      }),
-    { signal },
-  );
-}
-
-/** Reads a pull's or a build's progress to its end. Returns the failure that the engine reported. */
-async function follow(
-  engine: Engine,
-  action: string,
-  signal: AbortSignal,
-  request: (docker: Docker, abortSignal: AbortSignal) => Promise<unknown>,
-  onProgress?: (progress: Progress) => void,
-): Promise<string | undefined> {
-  using scope = new Scope(signal);
-  try {
-    const stream = await engine.call(action, request, { signal, timeoutMs: MAX_TIMER_MS });
-    let failure: string | undefined;
-    for await (const progress of jsonLines<Progress>(stream as Readable, scope.signal)) {
-      failure ??= progress.errorDetail?.message ?? progress.error;
-      onProgress?.(progress);
-    }
-    return failure?.slice(-2000);
-  } catch (error) {
-    signal.throwIfAborted();
-    if (!(error instanceof EngineError)) throw new EngineError(engine.address, action, error);
-    if (error.status === undefined) throw error;
-    return error.detail;
-  }
 }

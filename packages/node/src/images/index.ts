@@ -1,14 +1,24 @@
-import { type BlobSource, imageKeyOf, SlotpoolError } from "@slotpool/protocol";
+import type { BlobSource } from "@slotpool/protocol";
 import type { Engine } from "../engine/engine.ts";
-import { inspectImage } from "../engine/images.ts";
 import type { Disk } from "../health/disk.ts";
-import { Images as Builder } from "../images.ts";
-import type { NodeLogger } from "../types.ts";
+import { Credentials } from "./credentials.ts";
+import { Evictor } from "./evictor.ts";
 import type { ImageExchange } from "./exchange.ts";
-import type { BuildSettings, ImageOptions, Images } from "./types.ts";
+import { Maker } from "./maker.ts";
+import { NodeImages } from "./node-images.ts";
+import { stepOf } from "./own-cache.ts";
+import { PoolLink } from "./pool-link.ts";
+import { RateLimits } from "./rate-limits.ts";
+import { Store } from "./store.ts";
+import { Turns } from "./turns.ts";
+import type { BuildSettings, ImageLogger, ImageOptions, Images } from "./types.ts";
+import { Usage } from "./usage.ts";
 
 export type { ImageExchange } from "./exchange.ts";
 export type { BuildSettings, ImageCounts, ImageOptions, Images } from "./types.ts";
+
+const GRACE_MS = 30_000;
+const BACKOFF_MS = 2000;
 
 export interface OpenImages {
   engine: Engine;
@@ -22,26 +32,30 @@ export interface OpenImages {
   /** Without it the node makes every image itself. */
   exchange?: ImageExchange;
   forBuilds?: () => BuildSettings | Promise<BuildSettings>;
-  logger?: NodeLogger;
+  logger?: ImageLogger;
 }
 
-export async function openImages({ engine, blobs, disk, ...rest }: OpenImages): Promise<Images> {
-  const builder = new Builder(engine, blobs, disk);
-  const held = new Set<string>();
-  const outcomes = { hit: 0, built: 0, pulled: 0, peer: 0, registry: 0, failed: 0 };
-  const zeros = { evictedImages: 0, evictedCacheRecords: 0, rateLimits: 0, sentToPeers: 0 };
-  return {
-    async prepare(image, options) {
-      const prepared = await builder.prepare(image, options);
-      const info = await inspectImage(engine, prepared.id, options.signal);
-      held.add(imageKeyOf(image));
-      const emulated = info?.architecture !== rest.architecture;
-      return { ...prepared, contentId: info?.id ?? "", emulated };
+export async function openImages(given: OpenImages): Promise<Images> {
+  const { engine, nodeId, architecture, disk, blobs, exchange, logger, options = {} } = given;
+  const { budgetBytes, registry, graceMs = GRACE_MS, shares = true } = options;
+  const usage = await Usage.open(options.stateFolder ?? given.dataDir, engine.address, logger);
+  const pool =
+    exchange && shares ? new PoolLink(exchange, { nodeId, architecture }, logger) : undefined;
+  const onEvicted = (key: string): void => pool?.forget(key);
+  const evictor = new Evictor({ engine, disk, usage, budgetBytes, graceMs, logger, onEvicted });
+  const credentials = new Credentials(options.dockerConfig, logger);
+  const store = new Store(engine, credentials, architecture);
+  const rateLimits = new RateLimits(options.backoffMs ?? BACKOFF_MS);
+  const shared = { disk, store, credentials, rateLimits, architecture };
+  const maker = new Maker({
+    ...shared,
+    engine,
+    forBuilds: given.forBuilds ?? (() => ({ args: {} })),
+    onSteps(steps): void {
+      usage.changeSteps(steps.map(stepOf));
+      evictor.noteGrowth(0);
     },
-    pin: () => ({ [Symbol.dispose]: () => {} }),
-    held: () => [...held].reverse().slice(0, 256),
-    export: () => Promise.reject(new SlotpoolError("not_found", "The node shares no images.")),
-    counts: () => ({ outcomes, ...zeros, usedBytes: 0, budgetBytes: 0 }),
-    close: async () => {},
-  };
+  });
+  const turns = new Turns();
+  return new NodeImages({ ...shared, maker, turns, pool, registry, logger, blobs, usage, evictor });
 }

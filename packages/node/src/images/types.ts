@@ -23,6 +23,8 @@ export interface ImageOptions {
 export interface BuildSettings {
   /** Build arguments, such as `HTTPS_PROXY`. They are no part of an image's name. */
   args: Record<string, string>;
+  /** Gives the Dockerfile to build in place of the context's, and the secrets that it mounts. */
+  withTrust?(dockerfile: string): { dockerfile: string; secrets: Record<string, string> };
 }
 
 export interface PrepareOptions {
@@ -61,3 +63,5 @@ export interface Images {
   counts(): ImageCounts;
   close(): Promise<void>;
 }
+
+export type ImageLogger = Record<"info" | "warn", (fields: object, message: string) => void>;
