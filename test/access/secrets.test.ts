@@ -1,0 +1,171 @@
+// One `slotpool up`, over TLS and at the debug level, with a tenant's key from `slotpool keys`.
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { connect as connectTls } from "node:tls";
+import { connect, SchedulerClient } from "@slotpool/client";
+import { Redis } from "ioredis";
+import { Agent, request } from "undici";
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
+import { slotpool } from "../support/cli.ts";
+import { collect, harborTask, rewardIf, submit } from "../support/farm.ts";
+import { startPool } from "../support/pool.ts";
+import { startRedis } from "../support/redis.ts";
+import { startScriptedModel } from "../support/scripted-model.ts";
+import { tempDir } from "../support/temp.ts";
+import { privateCa } from "./support.ts";
+
+const [SHARED, MODEL_KEY, TASK_SECRET] = ["shared", "model", "task"].map(
+  (name) => `${name}-canary-${randomUUID()}`,
+);
+let tls: Awaited<ReturnType<typeof privateCa>>;
+let redis: Awaited<ReturnType<typeof startRedis>>;
+let pool: Awaited<ReturnType<typeof startPool>>;
+let operator: SchedulerClient;
+let env: Record<string, string>;
+
+beforeAll(async () => {
+  [tls, redis] = await Promise.all([privateCa(), startRedis()]);
+  const keyFile = join(tempDir(), "keys");
+  writeFileSync(keyFile, SHARED);
+  const args = Object.entries({
+    "--api-key-file": keyFile,
+    "--tls-cert": tls.cert,
+    "--tls-key": tls.key,
+    "--tls-ca": tls.ca,
+    "--redis": redis.url,
+    "--log-level": "debug",
+  });
+  pool = await startPool({ slots: 2, args: args.flat() });
+  operator = new SchedulerClient({ url: pool.url, apiKey: SHARED, patienceMs: 0 });
+  env = { SLOTPOOL_SCHEDULER: pool.url, SLOTPOOL_API_KEY: SHARED, SLOTPOOL_TLS_CA: tls.ca };
+}, 120_000);
+
+afterAll(async () => {
+  vi.unstubAllEnvs();
+  await pool?.stop();
+  await redis?.stop();
+});
+
+const listeners = async () => [pool.url, (await operator.status()).nodes[0].url];
+
+test("both listeners speak TLS alone, and a client trusts only a CA that it is given", async () => {
+  vi.stubEnv("SLOTPOOL_TLS_CA", "");
+  await expect(operator.status()).rejects.toThrow("Name the file of its CA in SLOTPOOL_TLS_CA");
+  vi.stubEnv("SLOTPOOL_TLS_CA", tls.ca);
+  for (const url of await listeners()) {
+    expect(url).toMatch(/^https:/);
+    await expect(fetch(`${url.replace("https", "http")}/health`)).rejects.toThrow();
+  }
+});
+
+test("a renewed certificate is served with no restart", async () => {
+  vi.stubEnv("SLOTPOOL_TLS_CA", tls.ca);
+  const nameAt = async (url: string) => {
+    const port = Number(new URL(url).port);
+    const socket = connectTls({ host: "127.0.0.1", port, ca: readFileSync(tls.ca) });
+    await once(socket, "secureConnect");
+    const name = socket.getPeerCertificate().subject.CN;
+    socket.destroy();
+    return name;
+  };
+  const urls = await listeners();
+  await tls.issue("second");
+  await expect
+    .poll(() => Promise.all(urls.map(nameAt)), { timeout: 20_000 })
+    .toEqual(["second", "second"]);
+});
+
+test("no secret is in a log, a metric, an output or a reply, or in Redis after its run", async () => {
+  vi.stubEnv("SLOTPOOL_TLS_CA", tls.ca);
+  const created = await slotpool(["keys", "create", "--tenant", "team", "--name", "CI"], { env });
+  const key = created.stdout.trim();
+  const tenant = new SchedulerClient({ url: pool.url, apiKey: key });
+  const connection = new Redis(redis.url);
+  onTestFinished(() => connection.disconnect());
+  const inRedis = async () => {
+    const read = {
+      string: (name) => connection.get(name),
+      hash: (name) => connection.hgetall(name),
+      list: (name) => connection.lrange(name, 0, -1),
+      set: (name) => connection.smembers(name),
+      zset: (name) => connection.zrange(name, 0, -1),
+      stream: (name) => connection.xrange(name, "-", "+"),
+      none: () => "",
+    };
+    const names = await connection.keys("*");
+    const values = names.map(async (name) => read[await connection.type(name)](name));
+    return JSON.stringify([names, await Promise.all(values)]);
+  };
+
+  // The agent prints the task's secret. One model answers, and one repeats the key in an error.
+  let duringRun = "";
+  const model = await startScriptedModel(
+    async ({ turn, body }) => {
+      duringRun = await inRedis();
+      if (body.model === "rude") return { status: 400, body: `Bad key ${MODEL_KEY}` };
+      const command = "echo $TOKEN";
+      return turn === 0 ? { calls: [["shell_exec", { id: "a", command }]] } : { content: "Done." };
+    },
+    { apiKey: MODEL_KEY },
+  );
+  onTestFinished(() => model.stop());
+  const task = harborTask(`echo $TOKEN\n${rewardIf('[ -n "$TOKEN" ]')}`, {
+    // biome-ignore lint/suspicious/noTemplateCurlyInString: a task's own template
+    toml: '[environment.env]\nTOKEN = "${TOKEN}"\n',
+  });
+  const secrets = { modelApiKey: MODEL_KEY, variables: { TOKEN: TASK_SECRET } };
+  const runIds = await Promise.all(
+    ["polite", "rude"].map((name) => {
+      const agent = { kind: "tool-loop", model: { url: model.url, name } };
+      return submit(tenant, [task], { config: { agent }, secrets });
+    }),
+  );
+  const results = (await Promise.all(runIds.map((runId) => collect(tenant, runId)))).flat();
+  expect(results).toMatchObject([{ reward: 1 }, { failure: { cause: "model_rejected" } }]);
+  expect(JSON.stringify(model.requests)).toContain(TASK_SECRET);
+  expect(duringRun).toContain(MODEL_KEY);
+
+  const dispatcher = new Agent({ connect });
+  onTestFinished(() => dispatcher.close());
+  const call = async (url: string, options = {}) => {
+    const headers = { "x-api-key": SHARED, "content-type": "application/json" };
+    return (await request(url, { dispatcher, headers, ...options })).body.text();
+  };
+  const paths = ["runs", "line", "status", "keys"].concat(
+    runIds.flatMap((id) => ["", "/manifest", "/results"].map((end) => `runs/${id}${end}`)),
+  );
+  const badRun = JSON.stringify({ secrets, config: secrets, groups: [secrets] });
+  const filesIn = (folder: string) =>
+    readdirSync(folder, { recursive: true })
+      .map((name) => join(folder, String(name)))
+      .filter((path) => statSync(path, { throwIfNoEntry: false })?.isFile())
+      .map((path) => readFileSync(path, "latin1"));
+  const revoked = await slotpool(["keys", "revoke", key], { env });
+  const listed = await slotpool(["keys"], { env });
+  expect(listed.stdout).toMatch(/client +team .* revoked .* CI/);
+  await expect(tenant.listRuns()).rejects.toMatchObject({ code: "unauthorized" });
+
+  const places = {
+    replies: await Promise.all(paths.map((path) => call(`${pool.url}/v1/${path}`))),
+    refusals: await Promise.all(
+      [badRun, badRun.slice(0, -2)].map((body) =>
+        call(`${pool.url}/v1/runs/bad`, { method: "PUT", body }),
+      ),
+    ),
+    metrics: await Promise.all((await listeners()).map((url) => call(`${url}/metrics`))),
+    outputs: results.flatMap(({ folder }) => filesIn(folder)),
+    commands: [created.stderr, revoked, listed],
+    redis: await inRedis(),
+    disk: filesIn(pool.dataDir),
+    log: pool.output(),
+  };
+  expect(places.outputs.join()).toContain("[redacted]");
+  const leaks = Object.entries(places).flatMap(([place, contents]) =>
+    [SHARED, MODEL_KEY, TASK_SECRET, key]
+      .filter((secret) => JSON.stringify(contents).includes(secret))
+      .map((secret) => `${secret} in ${place}`),
+  );
+  expect(leaks).toEqual([]);
+}, 120_000);
