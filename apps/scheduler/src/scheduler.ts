@@ -12,6 +12,7 @@ import { BlobOwners } from "./access/blob-owners.ts";
 import { checkSharedKey, serveKeys } from "./access/key-routes.ts";
 import { announcementRoutes } from "./ahead/routes.ts";
 import type { Core } from "./core.ts";
+import { imageRoutes } from "./images/routes.ts";
 import { Metrics } from "./metrics.ts";
 import { blobRoutes } from "./routes/blobs.ts";
 import { poolRoutes } from "./routes/pool.ts";
@@ -51,6 +52,7 @@ export async function startScheduler(
     runRoutes(app, core, owners);
     announcementRoutes(app, core, owners);
     runnerRoutes(app, core);
+    imageRoutes(app, core);
     blobRoutes(app, core.store.blobs, owners);
     const extension = await extend?.(app, core);
     undo.push(() => extension?.close());

@@ -167,8 +167,9 @@ async function tryWatched<T>(
   }
 }
 
-async function answersProbe(url: string): Promise<boolean> {
-  const signal = AbortSignal.timeout(PROBE_TIMEOUT_MS);
+/** Whether a daemon at `url` answers `/health` in time. Never throws. */
+export async function answersProbe(url: string, timeoutMs = PROBE_TIMEOUT_MS): Promise<boolean> {
+  const signal = AbortSignal.timeout(timeoutMs);
   try {
     const sent = request(`${url.replace(/\/+$/, "")}/health`, { dispatcher, signal });
     const { statusCode, body } = await untilAborted(sent, signal);
