@@ -50,23 +50,23 @@ const NOT_PUBLIC = [
   "2001::/32",
   "2002::/16",
 ];
+const isNotPublic = matcherOf(NOT_PUBLIC);
 
 export function clausesOf({ opened, guarded, proxy }: Surroundings): Clause[] {
   const clauses = (isOpen: boolean, endpoints: Endpoint[]): Clause[] =>
     endpoints.map(({ host, port }) => ({ isOpen, ranges: [host], port }));
+  const openedAddresses = opened.filter(({ host }) => isIP(host));
+  const openedRanges = opened.filter(({ host }) => !isIP(host));
+  const isInOpenedRange = matcherOf(openedRanges.map(({ host }) => host));
+  // Private addresses come and go, and each change of the list rewrites every sandbox's rules.
+  const exposed = guarded.filter((each) => !isNotPublic(each) || isInOpenedRange(each));
   return [
     // It would fetch whatever it is asked for, so sandboxes reach it only through their gateway.
     ...clauses(false, proxy),
     // What is guarded opens only by its own address, never as a part of a range.
-    ...clauses(
-      true,
-      opened.filter(({ host }) => isIP(host)),
-    ),
-    { isOpen: false, ranges: [...ALWAYS_GUARDED, ...guarded] },
-    ...clauses(
-      true,
-      opened.filter(({ host }) => !isIP(host)),
-    ),
+    ...clauses(true, openedAddresses),
+    { isOpen: false, ranges: [...ALWAYS_GUARDED, ...exposed] },
+    ...clauses(true, openedRanges),
     { isOpen: false, ranges: NOT_PUBLIC },
   ];
 }

@@ -15,7 +15,7 @@ export interface KeptLinkContext {
   pool: HolderPool;
   perimeter: Perimeter;
   dialer: Dialer;
-  /** Those that have not been released. */
+  /** Those that have not finished with their holders. */
   links: Set<KeptLink>;
 }
 
@@ -27,12 +27,15 @@ export class KeptLink implements Link {
   readonly lost = this.#lost.promise;
   #gateway: Gateway | undefined;
   #clauses: Clause[] | undefined;
+  #ending: Promise<void> | undefined;
   #lastStep: Promise<unknown> = Promise.resolve();
 
   constructor(
     private readonly context: KeptLinkContext,
     private readonly holder: Holder,
     readonly record: NetworkRecord,
+    /** Whether the holder may serve another sandbox afterwards. */
+    private isReusable: boolean,
   ) {
     this.networkMode = `container:${holder.name}`;
     if (context.dialer.hasProxy) this.proxyUrl = `http://127.0.0.1:${GATEWAY_PORTS.http}`;
@@ -62,35 +65,38 @@ export class KeptLink implements Link {
 
   /** Notices a holder that has gone, and follows the perimeter. */
   async check(): Promise<void> {
+    if (this.#ending) return;
     if (!this.holder.process.isAlive) return this.#lost.resolve(HOLDER_GONE);
     if (this.#clauses === this.context.perimeter.clauses) return;
     await this.#inTurn(() => this.#applyRules(this.record.policy));
   }
 
-  async release(): Promise<void> {
-    if (!(await this.#letGo())) return;
-    // The kernel remembers redirected connections for minutes, where root could read of them.
-    if (this.record.hasRedirected) this.context.pool.discard(this.holder);
-    else await this.context.pool.giveBack(this.holder);
+  release(): Promise<void> {
+    const { pool } = this.context;
+    return this.#end(() =>
+      this.isReusable ? pool.giveBack(this.holder) : pool.discard(this.holder),
+    );
   }
 
   /** Lets go, and leaves the holder running with its rules. */
-  async leave(): Promise<void> {
-    if (await this.#letGo()) this.holder.process.close();
+  leave(): Promise<void> {
+    return this.#end(() => this.holder.process.close());
   }
 
-  /** False if it had been done already. */
-  async #letGo(): Promise<boolean> {
-    if (!this.context.links.delete(this)) return false;
-    await this.#lastStep;
-    this.#gateway?.close();
-    return true;
+  /** Only the first call decides what becomes of the holder. Later ones wait for it. */
+  #end(dispose: () => Promise<void> | void): Promise<void> {
+    this.#ending ??= this.#lastStep.then(async () => {
+      this.#gateway?.close();
+      await dispose();
+      this.context.links.delete(this);
+    });
+    return this.#ending;
   }
 
   /** No step begins after the release, when the holder may be another sandbox's. */
   #inTurn(step: () => Promise<void>): Promise<void> {
     const result = this.#lastStep.then(() => {
-      if (this.context.links.has(this)) return step();
+      if (!this.#ending) return step();
       throw new SlotpoolError("sandbox_ended", "The sandbox's network has been released.");
     });
     this.#lastStep = result.catch(ignore);
@@ -101,7 +107,8 @@ export class KeptLink implements Link {
     const { clauses } = this.context.perimeter;
     const { nameservers } = this.holder;
     const hasGateway = this.record.hasGateway ?? false;
-    this.record.hasRedirected ||= modeOf(policy) === "allowlist";
+    // The kernel remembers redirected connections for minutes, where the next root could read them.
+    if (modeOf(policy) === "allowlist") this.isReusable = false;
     await this.holder
       .setRules(rulesOf({ policy, clauses, nameservers, hasGateway }))
       .catch((error) => {

@@ -56,7 +56,9 @@ export class KeptNetworks {
   /** Throws if the holder is gone. */
   async adopt(record: NetworkRecord, holderName: string): Promise<Link> {
     using _turn = await this.#updates.enter();
-    const link = this.#linkOf(await this.#context.pool.open(holderName), { ...record });
+    const holder = await this.#context.pool.open(holderName);
+    // The journal may have missed its last policy, so nobody knows what its namespace remembers.
+    const link = this.#linkOf(holder, { ...record }, false);
     await link.open().catch(async (error: unknown) => {
       // The sandbox has taken its gateway's port: its own doing, which must not earn it a retry.
       if (hasCause(error, "sandbox_unusable")) return;
@@ -68,8 +70,10 @@ export class KeptNetworks {
 
   async protect(hosts: string[]): Promise<void> {
     if (this.#isClosed) return;
-    await this.#context.perimeter.protect(hosts);
-    await this.#checkLinks();
+    const { perimeter } = this.#context;
+    const before = perimeter.clauses;
+    await perimeter.protect(hosts);
+    if (perimeter.clauses !== before) await this.#checkLinks();
   }
 
   async close(attached: "leave" | "release"): Promise<void> {
@@ -97,7 +101,7 @@ export class KeptNetworks {
       wanted ??= rulesOf({ policy, clauses: perimeter.clauses, nameservers, hasGateway });
       return rules === wanted;
     }, signal);
-    const link = this.#linkOf(holder, { sandboxId, policy, holder: holder.name, hasGateway });
+    const link = this.#linkOf(holder, { sandboxId, policy, holder: holder.name, hasGateway }, true);
     try {
       this.#throwIfClosed();
       await link.open();
@@ -109,9 +113,9 @@ export class KeptNetworks {
     }
   }
 
-  #linkOf(holder: Holder, record: NetworkRecord): KeptLink {
+  #linkOf(holder: Holder, record: NetworkRecord, isReusable: boolean): KeptLink {
     this.#context.perimeter.setSubnets(holder.state.subnets);
-    return new KeptLink(this.#context, holder, record);
+    return new KeptLink(this.#context, holder, record, isReusable);
   }
 
   #throwIfClosed(): void {
@@ -131,7 +135,6 @@ export class KeptNetworks {
   async #checkLinks(): Promise<void> {
     const check = async (link: KeptLink): Promise<void> => {
       using _turn = await this.#updates.enter();
-      if (!this.#context.links.has(link)) return;
       await link.check().catch((error: unknown) => {
         if (hasCause(error, "sandbox_ended")) return;
         const fields = { sandbox: link.record.sandboxId, error: messageOf(error) };

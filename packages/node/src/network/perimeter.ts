@@ -1,4 +1,5 @@
 import { lookup } from "node:dns/promises";
+import { isDeepStrictEqual } from "node:util";
 import { isAddressRange, messageOf } from "@slotpool/protocol";
 import type { NodeLogger } from "../types.ts";
 import { Gate } from "../util/gate.ts";
@@ -21,6 +22,7 @@ export class Perimeter {
   hostAddresses: string[] = [];
   judge: (address: string, port: number) => Verdict = () => "closed";
   #key = "";
+  #protected: string[] | undefined;
   #poolHosts: string[] = [];
   #subnets: string[] = [];
   #resolvedAtMs = 0;
@@ -41,6 +43,9 @@ export class Perimeter {
 
   /** Takes names, addresses or URLs. Resolves once their names have been looked up. */
   async protect(hosts: string[]): Promise<void> {
+    // Every reply of the scheduler repeats them.
+    if (isDeepStrictEqual(hosts, this.#protected)) return;
+    this.#protected = [...hosts];
     const bare = hosts.map((text) =>
       text.includes("://") && URL.canParse(text) ? new URL(text).host : text,
     );
@@ -79,8 +84,10 @@ export class Perimeter {
     const key = JSON.stringify(surroundings);
     if (key === this.#key) return;
     this.#key = key;
-    this.clauses = clausesOf(surroundings);
-    this.judge = judgeOf(this.clauses);
+    const clauses = clausesOf(surroundings);
+    if (isDeepStrictEqual(clauses, this.clauses)) return;
+    this.clauses = clauses;
+    this.judge = judgeOf(clauses);
   }
 
   #resolved(host: string): string[] {

@@ -44,11 +44,10 @@ export function rulesOf({ policy, clauses, nameservers, hasGateway }: RulesInput
     // A redirected packet still names the interface that it was first meant for.
     output.push("ip daddr 127.0.0.1 accept", ...allowed("daddr !=", "goto refuse"));
     input.push("icmpv6 type packet-too-big accept", "icmp type destination-unreachable accept");
-    input.push(...allowed("saddr !=", "goto cut"));
+    input.push(...allowed("saddr !=", "drop"));
   }
   if (modeOf(policy) === "no-network") {
     output.push("goto refuse");
-    input.push("goto cut");
   } else {
     for (const { isOpen, ranges, port } of clauses) {
       const match = port === undefined ? "" : `meta l4proto { tcp, udp } th dport ${port} `;
@@ -57,8 +56,6 @@ export function rulesOf({ policy, clauses, nameservers, hasGateway }: RulesInput
     output.push("goto pass");
     input.push(...admitReplies(table));
   }
-  // What arrives on an old connection becomes its reset, so that the reader does not wait for ever.
-  table.chain("cut", "", ["tcp flags set rst accept", "drop"]);
   table.chain("refuse", "", ["meta l4proto tcp reject with tcp reset", "reject"]);
   table.chain("input", "type filter hook input priority 0; policy drop", input);
   table.chain("output", "type filter hook output priority 0; policy drop", output);

@@ -44,8 +44,6 @@ export const NetworkRecord = z.object({
   /** The container whose namespace the sandbox has joined, if any. */
   holder: z.string().optional(),
   hasGateway: z.boolean().optional(),
-  /** Whether it has had an allowlist. */
-  hasRedirected: z.boolean().optional(),
 });
 export type NetworkRecord = z.infer<typeof NetworkRecord>;
 
