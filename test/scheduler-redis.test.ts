@@ -97,5 +97,5 @@ test("describes its routes, and counts its grants", async () => {
     (await fetch(rig.url + path, { headers: { "x-api-key": API_KEY } })).text();
   expect(JSON.parse(await get("/v1/openapi.json")).paths).toHaveProperty(["/v1/runs/{runId}"]);
   expect(await get("/metrics")).toContain('slotpool_grants_total{kind="lease"} 1');
-  await expect.poll(() => get("/metrics")).toContain("slotpool_pool_held_slots 1");
+  await expect.poll(() => get("/metrics")).toContain('slotpool_pool_slots{state="held"} 1');
 });

@@ -6,6 +6,7 @@
 . "$LIB/workspace.sh"
 . "$LIB/python.sh"
 . "$LIB/seaweedfs.sh"
+. "$LIB/registry.sh"
 . "$LIB/engine.sh"
 . "$LIB/base-image.sh"
 . "$LIB/pool.sh"

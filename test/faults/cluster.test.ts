@@ -59,7 +59,7 @@ test("a cluster keeps its promises through a dozen faults", { timeout }, async (
 });
 
 test("the checker catches a broken fence and a doubled result", { timeout }, async () => {
-  const count = "this.metrics.results.inc(";
+  const count = "this.parts.metrics.recorded(";
   const endLease = "this.node.endLease(leaseId).catch(";
   const secondKey = '"runs/" + run.runId + "/results/again.json"';
   const dist = brokenBuild(
@@ -69,7 +69,7 @@ test("the checker catches a broken fence and a doubled result", { timeout }, asy
       endLease,
       `new Promise((go) => setTimeout(go, 10000)).then(() => ${endLease}() => {})).catch(`,
     ],
-    [count, `await this.records.create(${secondKey}, JSON.stringify(recorded)); ${count}`],
+    [count, `await this.parts.records.create(${secondKey}, JSON.stringify(recorded)); ${count}`],
   );
   const { code, history } = await runSuite("--seed=1", "--faults=0", `--dist=${dist}`);
   expect(check(history)).toEqual(

@@ -2,6 +2,8 @@ import { type Peer, SchedulerClient, splitUrls } from "@slotpool/client";
 import { type Node, type NodeOptions, openNode } from "@slotpool/node";
 import type { ApiKey, BlobSource } from "@slotpool/protocol";
 import {
+  advertiseMetrics,
+  checkUrl,
   createMetrics,
   createServer,
   type Daemon,
@@ -9,11 +11,11 @@ import {
   type ListenerOptions,
   type Logger,
   listen,
+  reachableUrl,
   type Server,
 } from "@slotpool/service";
 import { NodeKeyRing } from "./access/key-ring.ts";
 import { forHolders } from "./access/tenants.ts";
-import { checkUrl, reachableUrl } from "./advertised-url.ts";
 import { drain } from "./drain.ts";
 import { measure } from "./metrics.ts";
 import { type Membership, Reporter } from "./reporter.ts";
@@ -133,6 +135,10 @@ export async function startNodeManager(
     await (mayStartAlone ? reports.startAlone() : reports.start());
     logger.info({ nodeId: node.id, url }, "the node has joined the pool");
 
+    const withdraw = advertiseMetrics(app, { daemon: "node", url, node: node.id }, (...call) =>
+      scheduler.putTarget(...call),
+    );
+
     let hasDrained = false;
     let closed: Promise<void> | undefined;
     return {
@@ -142,7 +148,8 @@ export async function startNodeManager(
         hasDrained = true;
         return drain({ node, reporter: reports, scheduler, logger }, signal);
       },
-      close: () => (closed ??= reports.stop().then(() => shutDown(hasDrained))),
+      close: () =>
+        (closed ??= Promise.all([reports.stop(), withdraw()]).then(() => shutDown(hasDrained))),
     };
   } catch (error) {
     await shutDown(true).catch(() => {});

@@ -12,9 +12,10 @@ import {
   type RolloutResult,
   SlotpoolError,
 } from "@slotpool/protocol";
-import { runRollout } from "@slotpool/rollout";
+import { Observer, runRollout } from "@slotpool/rollout";
 import type { Logger } from "@slotpool/service";
 import { packFolder } from "@slotpool/store";
+import type { RunnerMetrics } from "./metrics.ts";
 import { waitOut } from "./wait-out.ts";
 import type { Workspace } from "./workspace.ts";
 
@@ -27,6 +28,7 @@ export interface AttemptContext {
   runnerId: string;
   scheduler: SchedulerClient;
   workspace: Workspace;
+  metrics: RunnerMetrics;
   logger: Logger;
 }
 
@@ -36,9 +38,11 @@ export class RunningAttempt {
   readonly done: Promise<void>;
   /** What to tell a scheduler whose Redis has lost the attempt. Set once it is claimed. */
   held: HeldLease | undefined;
+  readonly observer: Observer;
+  private readonly metrics: RunnerMetrics;
   private readonly workspace: Workspace;
   private readonly claim: Claim;
-  private readonly logger: Logger;
+  private logger: Logger;
   private readonly scheduler: SchedulerClient;
   /** Stops the rollout. */
   private readonly work = new AbortController();
@@ -50,11 +54,13 @@ export class RunningAttempt {
 
   constructor(
     private readonly leaseId: string,
-    { runnerId, scheduler, workspace, logger }: AttemptContext,
+    { runnerId, scheduler, workspace, metrics, logger }: AttemptContext,
   ) {
     this.claim = { runnerId, claimId: randomUUID() };
     this.scheduler = scheduler;
     this.workspace = workspace;
+    this.metrics = metrics;
+    this.observer = new Observer((call) => metrics.modelAnswered(call));
     this.logger = logger.child({ leaseId });
     this.done = this.run().finally(() => clearTimeout(this.lastPost));
   }
@@ -82,6 +88,7 @@ export class RunningAttempt {
         this.claim,
         this.calls.signal,
       );
+      this.logger = this.logger.child({ rolloutId: attempt.rolloutId });
       this.held = { grants: [attempt.grant], attempt: { ...attempt.receipt, ...this.claim } };
       if (await this.runClaimed(attempt)) return;
     } catch (error) {
@@ -102,7 +109,7 @@ export class RunningAttempt {
       folder = await waitOut(() => this.workspace.newFolder(), this.work.signal);
     } catch (error) {
       if (this.isLeaving) return false;
-      await this.post(attempt, failedResult("setup", error), null);
+      await this.post(failedResult("setup", error), null);
       return true;
     }
     const { grant, receipt: _, ...rollout } = attempt;
@@ -116,13 +123,15 @@ export class RunningAttempt {
         blobs,
         folder,
         signal: this.work.signal,
+        observer: this.observer,
       });
+      this.metrics.attemptEnded(result);
       // The slot is idle until the result is posted, so the node frees it while the files go up.
       released = slot.release();
       if (this.isLeaving && result.failure) return false;
       const deliver = async (): Promise<void> => {
         const [files] = await Promise.all([this.upload(folder), released]);
-        await this.post(attempt, result, files);
+        await this.post(result, files);
       };
       // The files may have expired, if the result could not follow them for a long time.
       await deliver().catch((error) =>
@@ -147,16 +156,12 @@ export class RunningAttempt {
     }
   }
 
-  private async post(
-    { rolloutId }: Attempt,
-    result: RolloutResult,
-    files: Digest | null,
-  ): Promise<void> {
+  private async post(result: RolloutResult, files: Digest | null): Promise<void> {
     const outcome = { ...this.claim, result, files };
     const { signal } = this.calls;
     await waitOut(() => this.scheduler.finishAttempt(this.leaseId, outcome, signal), signal);
     const { reward, failure } = result;
-    this.logger.info({ rolloutId, reward, cause: failure?.cause }, "attempt finished");
+    this.logger.info({ reward, cause: failure?.cause }, "attempt finished");
   }
 
   private async handBack(): Promise<void> {

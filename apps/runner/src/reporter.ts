@@ -13,7 +13,7 @@ export class Reporter {
   private latest: Promise<void> = Promise.resolve();
 
   constructor(
-    private readonly context: Omit<AttemptContext, "workspace">,
+    private readonly context: Omit<AttemptContext, "workspace" | "metrics">,
     private readonly attempts: ReadonlyMap<string, RunningAttempt>,
     private capacity: number,
   ) {}
@@ -59,10 +59,17 @@ export class Reporter {
   private async report(signal?: AbortSignal): Promise<void> {
     const { scheduler, runnerId } = this.context;
     const report = { runnerId, capacity: this.capacity, leaseIds: [...this.attempts.keys()] };
-    const { stop, unknown, nextReportMs } = await scheduler.reportRunner(report, signal);
+    const { stop, unknown, watched, nextReportMs } = await scheduler.reportRunner(report, signal);
     this.intervalMs = nextReportMs;
     for (const { leaseId, error } of stop) this.attempts.get(leaseId)?.stop(fromWireError(error));
+    for (const leaseId of watched) void this.show(leaseId);
     const lost = unknown.flatMap((leaseId) => this.attempts.get(leaseId)?.held ?? []);
     await scheduler.reclaimLeases(lost, signal);
+  }
+
+  /** Beside the reports, which must not wait for it. One that fails is sent anew with the next. */
+  private async show(leaseId: string): Promise<void> {
+    const progress = this.attempts.get(leaseId)?.observer.progress();
+    if (progress) await this.context.scheduler.putProgress(leaseId, progress).catch(() => {});
   }
 }

@@ -8,12 +8,14 @@ import {
   messageOf,
   SlotpoolError,
 } from "@slotpool/protocol";
-import type { Daemon, Logger } from "@slotpool/service";
+import type { Daemon, ListenerOptions, Logger } from "@slotpool/service";
 import { ATTEMPT_QUEUE, connectRedis, describeRedis, POOL_KEY } from "@slotpool/store";
 import { type Job, Worker } from "bullmq";
 import type { Redis } from "ioredis";
 import { type AttemptContext, RunningAttempt } from "./attempt.ts";
+import { RunnerMetrics } from "./metrics.ts";
 import { Reporter } from "./reporter.ts";
+import { serveMetrics } from "./serve-metrics.ts";
 import { Workspace } from "./workspace.ts";
 
 const DEFAULT_CONCURRENCY = 64;
@@ -24,7 +26,8 @@ const RECONNECT_DELAY_MS = 500;
 const LEFTOVERS_INTERVAL_MS = 60_000;
 const QUEUE_WARNING_INTERVAL_MS = 30_000;
 
-export interface RunnerOptions {
+/** Without `listen`, it serves no metrics. */
+export interface RunnerOptions extends Partial<ListenerOptions> {
   schedulerUrl: string;
   /** The scheduler's own Redis. */
   redisUrl: string;
@@ -44,6 +47,8 @@ export async function startRunner(options: RunnerOptions): Promise<Required<Daem
   // A report that fails is not repeated, since the next one is due.
   const reporter = new Reporter({ runnerId, scheduler: client(0), logger }, attempts, concurrency);
 
+  const metrics = new RunnerMetrics(() => attempts.size);
+
   let isClosing = false;
   const redis = await connectRedis(options.redisUrl, {
     maxRetriesPerRequest: null,
@@ -52,18 +57,29 @@ export async function startRunner(options: RunnerOptions): Promise<Required<Daem
     retryStrategy: () => (isClosing ? null : RECONNECT_DELAY_MS),
   });
   let workspace: Workspace | undefined;
+  let server: Daemon | undefined;
   try {
     workspace = await Workspace.open();
     await client(START_PATIENCE_MS).status();
     await checkSameRedis(redis, options);
+    const { listen } = options;
+    if (listen) {
+      server = await serveMetrics({ ...options, listen, metrics: metrics.registry }, client(0));
+    }
     await reporter.start();
   } catch (error) {
     redis.disconnect();
-    await workspace?.close();
+    await Promise.all([workspace?.close(), server?.close()]);
     throw error;
   }
 
-  const context: AttemptContext = { runnerId, scheduler: client(PATIENCE_MS), workspace, logger };
+  const context: AttemptContext = {
+    runnerId,
+    scheduler: client(PATIENCE_MS),
+    workspace,
+    metrics,
+    logger,
+  };
   void workspace.removeLeftovers();
   const tidying = setInterval(
     () => void workspace.removeLeftovers(),
@@ -102,7 +118,7 @@ export async function startRunner(options: RunnerOptions): Promise<Required<Daem
     // By force, since waiting for BullMQ's own bookkeeping would hang while Redis is away.
     await worker.close(true);
     redis.disconnect();
-    await workspace.close();
+    await Promise.all([workspace.close(), server?.close()]);
   };
   let closed: Promise<void> | undefined;
   return { drain, close: () => (closed ??= close()) };

@@ -137,8 +137,10 @@ export class Dispatcher {
   /** Gives the grants that were made. */
   private note(grants: Grant[], outcomes: boolean[]): Grant[] {
     const made = grants.filter((_, at) => outcomes[at]);
-    for (const grant of made) this.reader.noteGranted(grant);
-    if (made[0]) this.options.metrics.grants.inc({ kind: made[0].lane.demand.kind }, made.length);
+    for (const grant of made) {
+      this.reader.noteGranted(grant);
+      this.options.metrics.granted(grant);
+    }
     return made;
   }
 }

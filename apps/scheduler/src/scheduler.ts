@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
 import {
+  advertiseMetrics,
   createServer,
   type Daemon,
   type KeyRefresh,
@@ -7,11 +8,14 @@ import {
   listen,
   repeat,
   type Server,
+  serveConsole,
 } from "@slotpool/service";
 import { BlobOwners } from "./access/blob-owners.ts";
 import { checkSharedKey, serveKeys } from "./access/key-routes.ts";
 import { announcementRoutes } from "./ahead/routes.ts";
 import type { Core } from "./core.ts";
+import { ownUrl } from "./discovery/own-url.ts";
+import { discoveryRoutes, putTarget } from "./discovery/routes.ts";
 import { imageRoutes } from "./images/routes.ts";
 import { Metrics } from "./metrics.ts";
 import { blobRoutes } from "./routes/blobs.ts";
@@ -21,10 +25,14 @@ import { runRoutes } from "./routes/runs.ts";
 import type { CoreOptions } from "./settings.ts";
 import { startCore, type Undo } from "./start-core.ts";
 import { stopServing } from "./stop-serving.ts";
+import { watchingRoutes } from "./watching/routes.ts";
 
 const OWNERS_SWEEP_MS = 6 * 3_600_000;
 
-export type SchedulerOptions = CoreOptions & ListenerOptions & KeyRefresh;
+export interface SchedulerOptions extends CoreOptions, ListenerOptions, KeyRefresh {
+  /** Holds the built console. Without it, none is served. */
+  consoleFolder?: string;
+}
 
 /** `extend` adds routes before the server listens. What it returns stops with the scheduler. */
 export async function startScheduler(
@@ -46,12 +54,16 @@ export async function startScheduler(
       metrics: metrics.registry,
     });
     const core = await startCore({ ...options, metrics, draining: draining.signal }, undo);
+    core.database.onLeaseEnds = (...ends) => metrics.leasesEnded(...ends);
     const owners = new BlobOwners(core.store);
     await serveKeys(app, core, options);
     poolRoutes(app, core, owners);
     runRoutes(app, core, owners);
     announcementRoutes(app, core, owners);
     runnerRoutes(app, core);
+    watchingRoutes(app, core);
+    discoveryRoutes(app, core);
+    if (options.consoleFolder) serveConsole(app, options.consoleFolder);
     imageRoutes(app, core);
     blobRoutes(app, core.store.blobs, owners);
     const extension = await extend?.(app, core);
@@ -62,7 +74,10 @@ export async function startScheduler(
       draining.abort();
       await Promise.all([stopServing(app.server, signal), extension?.drain?.(signal)]);
     };
-    return { url: await listen(app, options.listen), drain, close };
+    const url = await listen(app, options.listen);
+    const target = { daemon: "scheduler", url: ownUrl(url, core.database) } as const;
+    undo.push(advertiseMetrics(app, target, (each) => putTarget(core, each)));
+    return { url, drain, close };
   } catch (error) {
     await close();
     throw error;

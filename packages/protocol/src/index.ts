@@ -1,6 +1,7 @@
 export * from "./about.ts";
 export * from "./announcement.ts";
 export * from "./blobs.ts";
+export * from "./discovery.ts";
 export * from "./errors.ts";
 export * from "./images.ts";
 export * from "./key-ring.ts";
@@ -16,3 +17,4 @@ export * from "./run.ts";
 export * from "./sandbox.ts";
 export * from "./scheduler-api.ts";
 export * from "./task.ts";
+export * from "./watching.ts";

@@ -76,6 +76,8 @@ export const SlotGrant = z.object({
   /** With `grantedAtMs`, lets a scheduler that has forgotten the lease take it back on its terms. */
   ttlMs: z.int().positive().optional(),
   grantedAtMs: z.int().optional(),
+  /** For the node's log, if the slot is for a rollout. */
+  rolloutId: z.string().max(300).optional(),
   /** Shows that a scheduler made the grant. Its holder passes the grant on unchanged. */
   signature: z.string().max(100).optional(),
 });

@@ -86,7 +86,11 @@ export const RunnerReport = Renewal.extend({
 });
 export type RunnerReport = z.infer<typeof RunnerReport>;
 
-export const RunnerReportReply = RenewalReply.extend({ nextReportMs: z.int().positive() });
+export const RunnerReportReply = RenewalReply.extend({
+  nextReportMs: z.int().positive(),
+  /** The leases of the attempts whose progress somebody wants. */
+  watched: z.array(Id).default([]),
+});
 export type RunnerReportReply = z.infer<typeof RunnerReportReply>;
 
 /** The data of a BullMQ job. An attempt goes by the id of its lease. */

@@ -23,6 +23,7 @@ import { runAgent } from "./agents/run-agent.ts";
 import { type Grade, gradeVerdict } from "./grading/reward.ts";
 import { runVerifier } from "./grading/run-verifier.ts";
 import type { NoVerdict, Verdict, VerifierOutcome } from "./grading/verdict.ts";
+import type { Observer } from "./observer.ts";
 import { textFiles } from "./placing.ts";
 import { fillVariables } from "./secrets.ts";
 import { TaskSandbox } from "./task-sandbox.ts";
@@ -39,6 +40,7 @@ export interface RolloutOptions {
   /** Abort it with a `SlotpoolError`, which becomes the result's cause. */
   signal: AbortSignal;
   onStage?: (stage: Stage) => void;
+  observer?: Observer;
 }
 
 const ZERO_REASON_FILE = "zero-reason.txt";
@@ -89,6 +91,7 @@ export class Attempt {
   async #inStage<T>(stage: Stage, work: () => Promise<T>): Promise<T> {
     this.stage = stage;
     this.options.onStage?.(stage);
+    this.options.observer?.enter(stage);
     const startMs = Date.now();
     try {
       return await work();
@@ -147,6 +150,7 @@ export class Attempt {
       sandbox: box.sandbox,
       signal: box.signal,
       modelApiKey: secrets.modelApiKey,
+      observer: this.options.observer,
       timeLimitMs: this.#timeLimit("agentMs"),
       blobs,
       rolloutId,

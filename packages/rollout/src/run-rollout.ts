@@ -12,6 +12,7 @@ export async function runRollout(options: RolloutOptions): Promise<RolloutResult
   const { folder, signal, slot } = options;
   const attempt = new Attempt(options);
   const redactor = new Redactor(options.secrets);
+  if (options.observer) options.observer.redact = (text) => redactor.text(text);
 
   let result: Omit<RolloutResult, keyof Attempt["facts"] | "nodeId">;
   try {

@@ -59,13 +59,13 @@ export class Redactor {
       ...result,
       evaluation:
         evaluation &&
-        Object.fromEntries(Object.entries(evaluation).map(([k, v]) => [this.#text(k), v])),
-      zeroReason: zeroReason && this.#text(zeroReason),
-      failure: failure && { ...failure, message: this.#text(failure.message) },
+        Object.fromEntries(Object.entries(evaluation).map(([k, v]) => [this.text(k), v])),
+      zeroReason: zeroReason && this.text(zeroReason),
+      failure: failure && { ...failure, message: this.text(failure.message) },
     };
   }
 
-  #text(text: string): string {
+  text(text: string): string {
     return this.#values.reduce((rest, value) => rest.replaceAll(value, REDACTED), text);
   }
 

@@ -22,6 +22,7 @@ import { Keys } from "./access/keys.ts";
 import { replyWithErrors } from "./error-replies.ts";
 import { parseJsonBodies } from "./json-body.ts";
 import { type ListenAddress, urlOf } from "./listen-address.ts";
+import { serveMetrics } from "./metrics.ts";
 import { describeRoutes } from "./openapi.ts";
 import { readCertificate, type TlsFiles } from "./tls.ts";
 
@@ -101,8 +102,14 @@ export async function createServer(options: ServerOptions): Promise<Server> {
   replyWithErrors(app);
 
   await describeRoutes(app, options.title);
-  app.get("/health", { config: { hasOwnKeyPolicy: true }, schema: { security: [] } }, async () =>
-    Object.assign({ status: "ok" }, ...(await Promise.all(app.healthDetails.map((get) => get())))),
+  app.get(
+    "/health",
+    { config: { hasOwnKeyPolicy: true, isPublic: true }, schema: { security: [] } },
+    async () =>
+      Object.assign(
+        { status: "ok" },
+        ...(await Promise.all(app.healthDetails.map((get) => get()))),
+      ),
   );
   app.get("/v1/openapi.json", { config: { roles: ANY_ROLE } }, () => app.swagger());
   app.get(
@@ -113,9 +120,7 @@ export async function createServer(options: ServerOptions): Promise<Server> {
     },
     (): About => ({ version, nowMs: Date.now() }),
   );
-  app.get("/metrics", async (_request, reply) =>
-    reply.type(options.metrics.contentType).send(await options.metrics.metrics()),
-  );
+  serveMetrics(app, options.metrics);
   return app.withTypeProvider<ZodTypeProvider>();
 }
 

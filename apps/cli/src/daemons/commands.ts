@@ -8,6 +8,7 @@ import {
   type LogLevel,
 } from "@slotpool/service";
 import { Command } from "commander";
+import { CONSOLE_FOLDER } from "../console-folder.ts";
 import { httpUrl, schedulerOption, setting, wholeNumber } from "../options.ts";
 import {
   addCredentialOptions,
@@ -60,7 +61,8 @@ interface NodeFlags extends DaemonFlags, ListenerFlags, CapacityFlags, SetaNodeF
   dataDir: string;
 }
 
-interface RunnerFlags extends DaemonFlags {
+interface RunnerFlags extends DaemonFlags, ListenerFlags {
+  listen: ListenAddress;
   scheduler: string;
   redis: string;
   concurrency?: number;
@@ -93,6 +95,7 @@ export function schedulerCommand(): Command {
       ...listenerOf(flags),
       ...policyOf(flags),
       listen: flags.listen,
+      consoleFolder: CONSOLE_FOLDER,
       redisUrl: flags.redis,
       dataDir: flags.dataDir,
       seta: setaSchedulerOf(flags),
@@ -128,12 +131,21 @@ export function nodeCommand(): Command {
 }
 
 export function runnerCommand(): Command {
-  return daemonCommand("runner", async ({ scheduler, redis, concurrency }: RunnerFlags, shared) => {
+  const command = daemonCommand("runner", async (flags: RunnerFlags, shared) => {
     const { startRunner } = await import("@slotpool/runner");
-    return startRunner({ ...shared, schedulerUrl: scheduler, redisUrl: redis, concurrency });
+    return startRunner({
+      ...shared,
+      ...listenerOf(flags),
+      listen: flags.listen,
+      schedulerUrl: flags.scheduler,
+      redisUrl: flags.redis,
+      concurrency: flags.concurrency,
+    });
   })
     .description("run a runner, which drives farm rollouts")
+    .addOption(listenOption(0))
     .addOption(schedulerOption())
     .addOption(redisOption().default(DEFAULT_REDIS_URL))
     .addOption(setting("--concurrency <n>", "rollouts at once").argParser(wholeNumber(1, 10_000)));
+  return addListenerOptions(command);
 }

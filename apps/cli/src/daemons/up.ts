@@ -2,6 +2,7 @@ import { join, resolve } from "node:path";
 import { SchedulerClient } from "@slotpool/client";
 import { createLogger, type LogLevel } from "@slotpool/service";
 import { Command } from "commander";
+import { CONSOLE_FOLDER } from "../console-folder.ts";
 import { setting, wholeNumber } from "../options.ts";
 import {
   addCredentialOptions,
@@ -82,6 +83,7 @@ async function startPool(flags: UpFlags, keep: Keep, fail: (error: Error) => voi
       ...policyOf(flags),
       listen: { host: LOOPBACK, port },
       dataDir: join(dataDir, "scheduler"),
+      consoleFolder: CONSOLE_FOLDER,
       seta: setaSchedulerOf(flags),
       logger: createLogger("scheduler", logLevel),
       redisUrl,
@@ -104,6 +106,8 @@ async function startPool(flags: UpFlags, keep: Keep, fail: (error: Error) => voi
   const slots = nodes.find((node) => node.nodeId === nodeId)?.capacity.slots;
   keep(
     await startRunner({
+      ...listener,
+      listen: { host: LOOPBACK, port: 0 },
       concurrency: slots,
       logger: createLogger("runner", logLevel),
       schedulerUrl: url,

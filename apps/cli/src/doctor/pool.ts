@@ -24,7 +24,8 @@ async function checkMembers(client: SchedulerClient, image: string): Promise<Fin
   if (runners.length === 0) {
     findings.push(warning("runners", "Farm runs will wait for one. Run: slotpool runner"));
   }
-  const checked = await pLimit(NODES_AT_ONCE).map(nodes, (node) => checkNode(client, node));
+  const limit = pLimit(NODES_AT_ONCE);
+  const checked = await Promise.all(nodes.map((node) => limit(checkNode, client, node)));
   findings.push(...checked.flat());
 
   const [best] = nodes
@@ -48,6 +49,6 @@ async function checkNode(client: SchedulerClient, node: NodeStatus): Promise<Fin
     ...(await attempt(subject, () => checkDaemon(subject, peer))),
     ...(node.problem === null ? [] : [problem(subject, node.problem)]),
     ...(node.drained ? [warning(subject, restore)] : []),
-    ...node.notEnforced.map((sentence) => warning(subject, sentence)),
+    ...(node.notEnforced ?? []).map((sentence) => warning(subject, sentence)),
   ];
 }

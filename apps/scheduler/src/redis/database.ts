@@ -18,6 +18,7 @@ type ScriptCommands = Record<
 export class Database {
   /** Called when a script finds Redis empty or stale. Resolves after a try at rebuilding it. */
   onLoss: (() => Promise<void>) | undefined;
+  onLeaseEnds: ((script: string, cause: string, count: number) => void) | undefined;
   /** Once set, every script refuses a Redis whose pool has another store. */
   store: { id: string; address: string } | undefined;
   private readonly batchers = new Map<ScriptName, Batcher<unknown, unknown>>();
@@ -89,7 +90,11 @@ export class Database {
       .catch((error: unknown) => {
         throw this.explain(name, messageOf(error));
       });
-    return (JSON.parse(reply) as unknown[]).map((each) => script.reply.parse(each));
+    const replies = JSON.parse(reply) as unknown[];
+    for (const [cause, count] of Object.entries(replies.pop() as Record<string, number>)) {
+      this.onLeaseEnds?.(name, cause, count);
+    }
+    return replies.map((each) => script.reply.parse(each));
   }
 
   /** Evicting one record would break the counts that others rely on. */

@@ -29,8 +29,8 @@ const LIBRARY = [bounds, keys, base, epoch, line, slots, leases, runs, adoption]
 
 /**
  * ARGV[1] is the caller's store id, and each further one is the JSON of a call's arguments. The
- * reply is the JSON of a list, with an item for each call. Starting a script costs more than most
- * calls do, so a busy scheduler sends many at once.
+ * reply is the JSON of a list, with an item for each call and then `leaseEnds`. Starting a script
+ * costs more than most calls do, so a busy scheduler sends many at once.
  */
 export function script<Args>(
   body: string,
@@ -48,6 +48,7 @@ for i = 2, #ARGV do
   replies[i - 1] = main()
 end
 publishEvents()
+replies[#ARGV] = leaseEnds
 return cjson.encode(replies)`;
   return (reply) => ({ source, needs, reply });
 }

@@ -8,6 +8,7 @@ import {
 import type { Server } from "@slotpool/service";
 import type { Core } from "../core.ts";
 import { claimAttempt, finishAttempt } from "../runs/attempts.ts";
+import { watchedOf } from "../watching/views.ts";
 import { LeaseParams, MIB } from "./shapes.ts";
 
 /** Also the longest that an attempt runs on after its run is cancelled. */
@@ -28,7 +29,13 @@ export function runnerRoutes(app: Server, core: Core): void {
         response: { 200: RunnerReportReply },
       },
     },
-    async ({ body }) => ({ ...(await core.database.run("reportRunner", body)), nextReportMs }),
+    async ({ body }) => {
+      const [renewals, watched] = await Promise.all([
+        core.database.run("reportRunner", body),
+        watchedOf(core, body.leaseIds),
+      ]);
+      return { ...renewals, watched, nextReportMs };
+    },
   );
 
   app.post(
@@ -42,8 +49,10 @@ export function runnerRoutes(app: Server, core: Core): void {
         response: { 200: Attempt },
       },
     },
-    async ({ params, body }) => {
+    async ({ params, body, log }) => {
       const attempt = await claimAttempt(core, params.leaseId, body);
+      const { rolloutId, leaseId, nodeId } = attempt.grant;
+      log.info({ rolloutId, leaseId, nodeId, runnerId: body.runnerId }, "attempt claimed");
       return { ...attempt, grant: core.secret.sign(attempt.grant) };
     },
   );

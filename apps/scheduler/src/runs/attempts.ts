@@ -4,6 +4,7 @@ import {
   type Claim,
   fromWireError,
   RolloutSecrets,
+  rolloutIdOf,
   SlotpoolError,
   shouldRetry,
 } from "@slotpool/protocol";
@@ -27,10 +28,11 @@ export async function claimAttempt(core: Core, leaseId: string, claim: Claim): P
   }
   const { request, layout } = await core.manifests.get({ runId, createdAtMs });
   const { group, index, task } = layout.locate(rollout);
+  const rolloutId = rolloutIdOf(runId, { group, index });
   return {
-    rolloutId: `${runId}-${group}-${index}`,
+    rolloutId,
     receipt: { runId, rollout, earlierFailures: failures },
-    grant: grantOf(leaseId, decodeDemand(demand), seats[0], terms),
+    grant: { ...grantOf(leaseId, decodeDemand(demand), seats[0], terms), rolloutId },
     task,
     config: request.config,
     secrets: RolloutSecrets.parse(JSON.parse(secrets)),

@@ -4,6 +4,7 @@ import {
   messageOf,
   RecordedResult,
   RUN_FORMAT_VERSION,
+  rolloutIdOf,
   SlotpoolError,
 } from "@slotpool/protocol";
 import type { Logger } from "@slotpool/service";
@@ -138,7 +139,10 @@ export class Results {
       ...outcome,
     };
     if (await this.parts.records.create(keyOf(run.runId, recorded), JSON.stringify(recorded))) {
-      this.parts.metrics.results.inc({ cause: outcome.result.failure?.cause ?? "none" });
+      this.parts.metrics.recorded(outcome.result);
+      const { reward, failure } = outcome.result;
+      const fields = { rolloutId: rolloutIdOf(run.runId, recorded), reward, cause: failure?.cause };
+      this.parts.logger.info(fields, "result recorded");
     }
   }
 }

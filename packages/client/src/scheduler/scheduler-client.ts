@@ -9,12 +9,14 @@ import {
   type LeaseRequest,
   LineStatus,
   MAX_RECLAIMS,
+  type MetricsTarget,
   type NodeReport,
   NodeReportReply,
   PoolStatus,
   type RecordedResult,
   RenewalReply,
   ResultsPage,
+  type RolloutProgress,
   RunList,
   RunManifest,
   type RunnerReport,
@@ -195,6 +197,17 @@ export class SchedulerClient {
   finishAttempt(leaseId: string, outcome: AttemptOutcome, signal?: AbortSignal): Promise<void> {
     const path = `${pathOf("attempts", leaseId)}/result`;
     return callVoid(this.peer, { method: "POST", path, json: outcome, signal });
+  }
+
+  putProgress(leaseId: string, progress: RolloutProgress): Promise<void> {
+    const path = `${pathOf("attempts", leaseId)}/progress`;
+    return callVoid(this.peer, { ...heartbeat(path, progress, undefined), method: "PUT" });
+  }
+
+  /** Tells where a daemon's metrics are. It tries once. */
+  putTarget(target: MetricsTarget, signal?: AbortSignal): Promise<void> {
+    const call = heartbeat("/v1/targets", target, signal);
+    return callVoid(this.peer, { ...call, method: "PUT", patienceMs: 0 });
   }
 
   /** Returns the rollout to the line, without counting this attempt. */

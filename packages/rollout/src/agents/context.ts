@@ -1,4 +1,5 @@
 import type { AgentConfig, BlobSource, Sandbox, Task } from "@slotpool/protocol";
+import type { Observer } from "../observer.ts";
 
 export interface AgentContext {
   config: AgentConfig;
@@ -11,6 +12,7 @@ export interface AgentContext {
   /** Where the agent's files are written. */
   folder: string;
   timeLimitMs: number;
+  observer?: Observer;
   /** Aborts on cancellation, and when the sandbox ends. */
   signal: AbortSignal;
 }

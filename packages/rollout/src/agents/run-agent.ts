@@ -15,6 +15,7 @@ export interface AgentOutcome {
 export async function runAgent(context: AgentContext): Promise<AgentOutcome> {
   const { signal } = context;
   const transcript = new Transcript();
+  if (context.observer) context.observer.transcript = transcript;
   const interrupted = (error: unknown): AgentOutcome => ({
     summary: { terminationReason: "interrupted", ...transcript.counts },
     error,

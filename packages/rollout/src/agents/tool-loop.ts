@@ -94,6 +94,7 @@ export class ToolLoop {
 
   private async complete(): Promise<ChatOutcome> {
     const { config, context, transcript } = this;
+    const startMs = performance.now();
     const outcome = await this.model.complete(
       {
         messages: [...this.conversation.messages],
@@ -111,6 +112,8 @@ export class ToolLoop {
         onTimeLost: (ms) => this.clock.refund(ms),
       },
     );
+    const usage = outcome.kind === "completion" ? outcome.completion.usage : null;
+    context.observer?.onModelCall({ durationMs: performance.now() - startMs, usage });
     if (transcript.lastExchange) {
       transcript.lastExchange.response =
         outcome.kind === "completion"

@@ -10,6 +10,8 @@ declare module "fastify" {
     roles?: readonly Role[];
     /** The route is open, or decides by itself who may call it. It has no `request.caller`. */
     hasOwnKeyPolicy?: boolean;
+    /** Its reply is the same for all and holds no data, so any web page may have it. */
+    isPublic?: boolean;
   }
 
   interface FastifyRequest {
@@ -24,9 +26,9 @@ export function guardRoutes(app: FastifyInstance, keys: Keys, requestsPerSecond?
   const rate = new RateLimit(requestsPerSecond);
 
   const admit = (request: FastifyRequest, caller: Caller | undefined): void => {
-    const { roles, hasOwnKeyPolicy } = request.routeOptions.config;
+    const { roles, hasOwnKeyPolicy, isPublic } = request.routeOptions.config;
     if (!caller && !hasOwnKeyPolicy) throw unknownKey(request, keys);
-    if ((!caller || caller.keyId === DEVELOPMENT_KEY_ID) && request.url !== "/health") {
+    if ((!caller || caller.keyId === DEVELOPMENT_KEY_ID) && !isPublic) {
       refuseWebPages(request);
     }
     if (!caller || hasOwnKeyPolicy) return;

@@ -69,6 +69,12 @@ local key = {
   announcements = POOL .. ":announcements", -- zset: "<owner>/<id>" by its expiry
   announcement = named(":announcement:"), -- hash: version, tenant, putAtUs (real), body (JSON)
 
+  watched = POOL .. ":watched", -- zset: an attempt's lease id by when its watch lapses (real)
+  progress = named(":lease:", ":progress"), -- string: JSON, while the attempt is watched
+
+  targets = POOL .. ":targets", -- hash: a daemon's URL to the JSON of its MetricsTarget
+  targetDeadlines = POOL .. ":targets:deadlines", -- zset: a daemon's URL by its expiry
+
   runnersSeen = POOL .. ":runners:seen", -- zset: runner id by its last report
   runnerCapacity = POOL .. ":runners:capacity", -- hash: runner id to the attempts that it takes
   runnerBusy = POOL .. ":runners:busy", -- hash: runner id to the attempts that it has claimed

@@ -57,8 +57,12 @@ local function endOf(lease)
   return { code = "lease_ended", message = "The lease has ended, or the scheduler never had it." }
 end
 
+-- How many leases this run of the script has ended, by cause, for the caller's metrics.
+local leaseEnds = {}
+
 -- Gives up whatever a live lease holds. It does not bring an attempt's successor.
-local function closeLease(id, lease, code, message)
+local function closeLease(id, lease, code, message, cause)
+  leaseEnds[cause or code] = (leaseEnds[cause or code] or 0) + 1
   if lease.state == "waiting" then
     stopWaiting(id, lease)
     announce("lease " .. id)
@@ -115,7 +119,7 @@ end
 local function endLease(id, cause, message, known)
   local lease = known or readHash(key.lease(id))
   if not isLive(lease) then return end
-  closeLease(id, lease, "lease_ended", message)
+  closeLease(id, lease, "lease_ended", message, cause)
   if lease.runId then
     -- An attempt that no runner claimed has not been tried.
     requeue(lease, lease.runnerId and { stage = "lease", cause = cause, message = message })

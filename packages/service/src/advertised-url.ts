@@ -2,7 +2,7 @@ import { createSocket } from "node:dgram";
 import { lookup } from "node:dns/promises";
 import { once } from "node:events";
 import { messageOf, NodeReport, SlotpoolError } from "@slotpool/protocol";
-import { urlOf } from "@slotpool/service";
+import { urlOf } from "./listen-address.ts";
 
 export function checkUrl(url: string, what: string): void {
   if (!NodeReport.shape.url.safeParse(url).success) {
@@ -27,7 +27,7 @@ export async function reachableUrl(listeningUrl: string, schedulerUrls: string[]
     throw new SlotpoolError(
       "scheduler_unreachable",
       `Cannot find a route from ${hostname} to the scheduler at ${schedulerUrl} ` +
-        `(${messageOf(error)}). Correct its address, or give this node a URL to advertise.`,
+        `(${messageOf(error)}). Correct its address, or listen on one address alone.`,
       { cause: error },
     );
   }

@@ -1,0 +1,44 @@
+import { Holders } from "@slotpool/protocol";
+import { z } from "zod";
+import { list, script } from "../redis/script.ts";
+import putProgressLua from "./lua/put-progress.lua?raw";
+import readHoldersLua from "./lua/read-holders.lua?raw";
+import watchRolloutLua from "./lua/watch-rollout.lua?raw";
+
+export const readHolders = script<{ nodeId: string }>(readHoldersLua)(
+  list(
+    Holders.shape.holders.element.extend({
+      attempt: z
+        .object({ runId: z.string(), createdAtMs: z.number(), rollout: z.int() })
+        .optional(),
+    }),
+  ),
+);
+
+/** The rollouts of a run that have an attempt under way. */
+export const readRunning = script<{ runId: string }>(
+  'return redis.call("HKEYS", key.attempts(args.runId))',
+)(list(z.coerce.number()));
+
+/** The leases of the attempts that somebody watches. */
+export const readWatched = script<object>(
+  'return redis.call("ZRANGEBYSCORE", key.watched, realMs, "+inf")',
+)(list(z.string()));
+
+export const watchRollout = script<{
+  runId: string;
+  rollout: number;
+  watchMs: number;
+  maxWatched: number;
+}>(watchRolloutLua)(
+  z.object({
+    state: z.enum(["waiting", "running", "recorded"]),
+    failures: z.string(),
+    isRefused: z.boolean().optional(),
+    progress: z.string().optional(),
+  }),
+);
+
+export const putProgress = script<{ leaseId: string; progress: string }>(putProgressLua)(
+  z.boolean(),
+);
