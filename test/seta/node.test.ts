@@ -316,6 +316,23 @@ describe("in a session", () => {
   });
 });
 
+const part = '--b\r\nContent-Disposition: form-data; name="content_tar"; filename="a"\r\n\r\nx\r\n';
+
+test.each([
+  ["no boundary", "", "{}", detail(400, "Cannot read the form")],
+  ["no end", "; boundary=b", part, detail(400, "Cannot read the form")],
+  [
+    "too many parts",
+    "; boundary=b",
+    `${part.replace('; filename="a"', "").repeat(40)}--b--`,
+    detail(413, "32 parts"),
+  ],
+])("an upload's form with %s is refused", async (_name, boundary, body, refusal) => {
+  const headers = { ...node.headers, "content-type": `multipart/form-data${boundary}` };
+  const reply = await fetch(`${node.url}/upload`, { method: "POST", headers, body });
+  expect({ status: reply.status, body: await reply.json() }).toEqual(refusal);
+});
+
 test("/containers, /gc and /cleanup see only what came through SETA's routes", async () => {
   const own = await Pool.forTest();
   const api = await own.addScheduler();

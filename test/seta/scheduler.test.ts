@@ -3,10 +3,13 @@ import { get } from "node:http";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { SchedulerClient } from "@slotpool/client";
+import { connect, SchedulerClient } from "@slotpool/client";
+import { nodePass } from "@slotpool/protocol";
 import { POOL_KEY } from "@slotpool/store";
 import { Redis } from "ioredis";
-import { expect, onTestFinished, test } from "vitest";
+import { Agent, request } from "undici";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { privateCa } from "../access/support.ts";
 import { tempDir, writeTree } from "../support/temp.ts";
 import { Api, KEY, Pool, SchedulerApi, serve } from "./support.ts";
 
@@ -244,6 +247,19 @@ test("fan-outs reach each listed node with its key, and /cleanup frees SETA's sl
   expect(await api.freeSlots()).toEqual([0, 0, 0, 0, 3]);
 });
 
+test("a node that is not listed is sent a pass, and never the pool's key", async () => {
+  const shown = [];
+  const url = await serve(({ headers }, response) => {
+    shown.push(headers["x-api-key"]);
+    response.end("{}");
+  });
+  const { api, urls, report } = await poolOf([1]);
+  urls[0] = url;
+  await report();
+  expect((await api.post("/cleanup")).body.success).toBe(true);
+  expect(shown).toEqual([nodePass(KEY, "n0")]);
+});
+
 test("a listed node that knows no scheduler joins with the file's url, slots and key", async () => {
   const pool = await Pool.forTest();
   const nobody = await serve((_request, response) => response.writeHead(404).end());
@@ -259,6 +275,31 @@ test("a listed node that knows no scheduler joins with the file's url, slots and
   expect((await api.post("/setup_dataset", { dataset_name: "tasks" })).body.success).toBe(true);
   expect(await node.stdout(await node.started("alpha"), "echo hi")).toBe("hi\n");
   expect((await new Api(node.url, KEY).get("/v1/openapi.json")).status).toBe(200);
+});
+
+test("over TLS, a listed node is invited, reports back and serves a session", async () => {
+  const { ca, cert, key } = await privateCa();
+  vi.stubEnv("SLOTPOOL_TLS_CA", ca);
+  const trusting = new Agent({ connect });
+  onTestFinished(() => trusting.close().finally(vi.unstubAllEnvs));
+  const pool = await Pool.forTest();
+  const nobody = await serve((_request, response) => response.writeHead(404).end());
+  const tls = { cert, key };
+  const node = await pool.addNode(nobody, { tls, seta: { awaitsScheduler: true } });
+  const file = nodesFile(`nodes: [{ url: "${node.url}", slots: 4 }]`);
+  const api = await pool.addScheduler({ tls, seta: { nodesFile: file } });
+  const call = async (url: string, body?: object) => {
+    const options = { method: body ? "POST" : "GET", body: JSON.stringify(body) };
+    const reply = await request(url, { ...options, headers: node.headers, dispatcher: trusting });
+    return reply.body.json();
+  };
+
+  expect([api.url, node.url].map((url) => new URL(url).protocol)).toEqual(["https:", "https:"]);
+  await expect.poll(() => call(`${api.url}/status`)).toMatchObject({ nodes: [{ free_slots: 4 }] });
+  const success = { success: true };
+  expect(await call(`${api.url}/setup_dataset`, { dataset_name: "tasks" })).toMatchObject(success);
+  const session = { session_id: "s", task_name: "alpha" };
+  expect(await call(`${node.url}/compose/up`, session)).toMatchObject(success);
 });
 
 test("a node's own --slots beats nodes.yaml", async () => {
@@ -281,6 +322,7 @@ test("an invitation that comes during a node's first report does not fail its st
   const pool = await Pool.forTest();
   let invited: Promise<Response> | undefined;
   const schedulerUrl = await serve(async (request, response) => {
+    if (request.url !== "/v1/nodes/report") return void response.writeHead(404).end();
     const { url } = (await json(request)) as { url: string };
     invited ??= fetch(`${url}/v1/seta/membership`, {
       method: "PUT",

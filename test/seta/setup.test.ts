@@ -1,16 +1,18 @@
 import { execFileSync } from "node:child_process";
-import { createHash } from "node:crypto";
-import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { createHash, randomBytes } from "node:crypto";
+import { existsSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { cloneRepository } from "../../apps/node-manager/src/seta/git.ts";
 import { tempDir, writeTree } from "../support/temp.ts";
 import { DOCKERFILE, Pool, serve } from "./support.ts";
 
 const TOKEN = "hf_secret_token";
 const TASK = { "one/t/environment/Dockerfile": DOCKERFILE };
 
-function repositoryOf(files: Record<string, string>): string {
+function repositoryOf(files: Record<string, string>, links = {}): string {
   const folder = writeTree(tempDir(), files);
+  for (const [name, target] of Object.entries(links)) symlinkSync(target, join(folder, name));
   const settings = ["user.name=test", "user.email=test@localhost", "commit.gpgsign=false"];
   for (const args of [["init"], ["add", "."], ["commit", "-m", "Add tasks"]]) {
     const options = settings.flatMap((setting) => ["-c", setting]);
@@ -48,10 +50,15 @@ test("with no active dataset, builds and sessions are 400; any non-empty folder 
 });
 
 test("a label is cloned once, whole or by its subfolder, and a failure leaves nothing", async () => {
-  const repo = `file://${repositoryOf(TASK)}`;
+  const repo = `file://${repositoryOf(TASK, { "one/alias": "t" })}`;
+  const outside = writeTree(tempDir(), TASK);
+  const linked = `file://${repositoryOf(TASK, { out: outside, "one/back": "../one/t" })}`;
   const { node, root, setup } = await nodeWith({
     whole: { repo },
     part: { repo, subfolder: "one" },
+    "task-outside": { repo: linked },
+    "task-by-way-of-outside": { repo: linked, subfolder: "one" },
+    "folder-outside": { repo: linked, subfolder: "out" },
     "no-folder": { repo, subfolder: "two" },
     "no-repo": { repo: `file://${tempDir()}` },
   });
@@ -62,7 +69,13 @@ test("a label is cloned once, whole or by its subfolder, and a failure leaves no
   expect((await setup("part")).body.already_present).toBe(true);
   expect(existsSync(join(root, "part/t/environment/Dockerfile"))).toBe(true);
 
-  for (const label of ["no-folder", "no-repo"]) {
+  for (const label of [
+    "no-folder",
+    "no-repo",
+    "task-outside",
+    "task-by-way-of-outside",
+    "folder-outside",
+  ]) {
     expect(await setup(label)).toEqual({
       status: 500,
       body: { detail: expect.stringContaining(`Cannot clone dataset "${label}"`) },
@@ -70,6 +83,41 @@ test("a label is cloned once, whole or by its subfolder, and a failure leaves no
   }
   expect(readdirSync(root).sort()).toEqual(["part", "whole"]);
   expect((await node.get("/health")).body.active_dataset).toBe("part");
+});
+
+test.each([
+  ["files", { a: "", b: "", "c/d": "" }, "over 3 files and folders"],
+  [
+    "bytes unpacked",
+    { a: "x".repeat(150_000), b: "x".repeat(150_000) },
+    "200000 bytes when unpacked",
+  ],
+])(
+  "a repository with too many %s is refused before it is unpacked",
+  async (_name, files, limit) => {
+    const folder = join(tempDir(), "clone");
+    const clone = {
+      repo: `file://${repositoryOf(files)}`,
+      folder,
+      signal: new AbortController().signal,
+    };
+    await expect(cloneRepository(clone, { bytes: 200_000, entries: 3 })).rejects.toThrow(limit);
+    expect(readdirSync(folder)).toEqual([".git"]);
+  },
+);
+
+test("what a clone downloads is bounded too, though no file of it is checked out", async () => {
+  const repo = repositoryOf(TASK);
+  const identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"];
+  const input = randomBytes(300_000).toString("base64");
+  execFileSync("git", [...identity, "commit", "--amend", "--no-gpg-sign", "-F-"], {
+    cwd: repo,
+    input,
+  });
+  const clone = { repo: `file://${repo}`, folder: tempDir(), signal: new AbortController().signal };
+  await expect(cloneRepository(clone, { bytes: 200_000, entries: 10 })).rejects.toThrow(
+    /over 200000 bytes$/,
+  );
 });
 
 test("LFS files are pulled, or else the dataset is refused: no pointer is left in one", async () => {

@@ -4,26 +4,46 @@ import { pipeline } from "node:stream/promises";
 import { extract, type Header, pack } from "tar-stream";
 
 const BOUNDS = { bytes: 1024 * 1024 * 1024, entries: 200_000 };
+const MAX_NAME_CHARS = 4096;
 
-/** The header under which an entry is kept, or undefined to leave it out. */
+/** The header under which an entry is kept, or undefined to leave it out. It serves one archive. */
 type Rule = (header: Header) => Header | undefined;
 
 /** For a sandbox, as `docker cp` leaves it: owned by root, with the target folder itself untouched. */
-export const forUpload: Rule = (header) => {
-  const name = inside(header.name);
-  if (name === ".") return undefined;
-  if (!["file", "directory", "symlink", "link"].includes(header.type)) {
-    throw new Error(`${JSON.stringify(name)} is no file, folder or link`);
-  }
-  const linkname = header.type === "link" ? inside(header.linkname ?? "") : header.linkname;
-  return { ...header, name, linkname, uid: 0, gid: 0, uname: "root", gname: "root" };
-};
+export function forUpload(): Rule {
+  const symlinks = new Set<string>();
+  const notBehindLink = (path: string): string => {
+    for (let end = path.indexOf("/"); end !== -1; end = path.indexOf("/", end + 1)) {
+      if (symlinks.has(path.slice(0, end))) throw leadsOut(path);
+    }
+    return path;
+  };
+  return (header) => {
+    const { type } = header;
+    const name = notBehindLink(inside(header.name));
+    if (name === ".") return undefined;
+    if (!["file", "directory", "symlink", "link"].includes(type)) {
+      throw new Error(`${JSON.stringify(name)} is no file, folder or link`);
+    }
+    const twin = type === "link" ? notBehindLink(inside(header.linkname ?? "")) : undefined;
+    // A hard link to a symbolic link is another symbolic link.
+    if (type === "symlink" || (twin !== undefined && symlinks.has(twin))) symlinks.add(name);
+    const linkname = twin ?? header.linkname;
+    return { ...header, name, linkname, uid: 0, gid: 0, uname: "root", gname: "root" };
+  };
+}
 
 /** Files only: a symbolic link would lead out of wherever the client unpacks it. */
-export const forDownload: Rule = (header) =>
-  header.type === "file" || header.type === "link"
-    ? { ...header, name: inside(header.name), mode: header.mode & 0o777 }
-    : undefined;
+export function forDownload(): Rule {
+  const files = new Set<string>();
+  return (header) => {
+    const twin = header.type === "link" ? posix.normalize(header.linkname ?? "") : undefined;
+    if (twin === undefined ? header.type !== "file" : !files.has(twin)) return undefined;
+    const name = inside(header.name);
+    files.add(name);
+    return { ...header, name, linkname: twin, mode: header.mode & 0o777 };
+  };
+}
 
 /** One tar made from another. It fails once the source has gone over the bounds. */
 export function repack(source: Readable, rule: Rule, bounds = BOUNDS): Readable {
@@ -65,8 +85,11 @@ export function repack(source: Readable, rule: Rule, bounds = BOUNDS): Readable 
 }
 
 function inside(name: string): string {
-  if (posix.isAbsolute(name) || name.split("/").includes("..")) {
-    throw new Error(`${JSON.stringify(name)} leads out of its folder`);
-  }
+  if (name.length > MAX_NAME_CHARS)
+    throw new Error(`it has a name over ${MAX_NAME_CHARS} characters`);
+  if (posix.isAbsolute(name) || name.split("/").includes("..")) throw leadsOut(name);
   return posix.normalize(name).replace(/\/$/, "");
 }
+
+const leadsOut = (name: string): Error =>
+  new Error(`${JSON.stringify(name)} leads out of its folder`);

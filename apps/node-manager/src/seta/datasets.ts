@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { mkdir, mkdtemp, readdir, realpath, rename, rm, stat } from "node:fs/promises";
 import { join, sep } from "node:path";
 import { messageOf } from "@slotpool/protocol";
@@ -85,7 +86,11 @@ export class Datasets {
       const clone = join(draft, "repo");
       await cloneRepository({ repo, folder: clone, token: token || hfToken, signal });
       await rm(join(clone, ".git"), { recursive: true });
-      await rename(await wantedPart(clone, subfolder ?? ""), folder);
+      // Under a name that no link can know, so that none can leave the dataset and come back.
+      const dataset = join(draft, randomUUID());
+      await rename(await wantedPart(clone, subfolder ?? ""), dataset);
+      await checkTaskLinks(dataset);
+      await rename(dataset, folder);
     } catch (error) {
       // Another node manager with the same root may have been quicker.
       if ((await entriesOf(folder)).length > 0) return;
@@ -102,12 +107,22 @@ export async function isFolder(path: string): Promise<boolean> {
 
 const entriesOf = (folder: string): Promise<string[]> => readdir(folder).catch(() => []);
 
+const isWithin = (folder: string, path: string): boolean =>
+  `${path}${sep}`.startsWith(`${folder}${sep}`);
+
 async function wantedPart(clone: string, subfolder: string): Promise<string> {
   const path = await realpath(join(clone, subfolder)).catch(() => "");
-  if (`${path}${sep}`.startsWith(`${clone}${sep}`) && (await entriesOf(path)).length > 0) {
-    return path;
-  }
+  if (isWithin(clone, path) && (await entriesOf(path)).length > 0) return path;
   throw new Error(`its repository has no files in "${subfolder || "."}"`);
+}
+
+/** Links inside a task are checked as it is read. A task that is itself a link would escape that. */
+async function checkTaskLinks(dataset: string): Promise<void> {
+  for (const entry of await readdir(dataset, { withFileTypes: true })) {
+    if (!entry.isSymbolicLink()) continue;
+    if (isWithin(dataset, await realpath(join(dataset, entry.name)).catch(() => ""))) continue;
+    throw new Error(`${JSON.stringify(entry.name)} is a link that leads out of the dataset`);
+  }
 }
 
 async function removeAbandonedDrafts(root: string): Promise<void> {

@@ -1,7 +1,14 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { lstat, readdir } from "node:fs/promises";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
 import { messageOf } from "@slotpool/protocol";
+import { repeat } from "@slotpool/service";
 
+/** For what is downloaded, and again for the files that it unpacks to. */
+const BOUNDS = { bytes: 64 * 1024 ** 3, entries: 2_000_000 };
+const MEASURE_INTERVAL_MS = 2000;
 const STEP_TIMEOUT_MS = 600_000;
 const KEPT_OUTPUT_CHARS = 4000;
 const TOKEN_VARIABLE = "SLOTPOOL_GIT_TOKEN";
@@ -16,10 +23,52 @@ interface Clone {
 }
 
 /** A shallow clone, with its LFS files. No argument, file or error holds the token. */
-export async function cloneRepository(clone: Clone): Promise<void> {
-  const { repo, folder } = clone;
-  await git(clone, ["clone", "--quiet", "--depth=1", "--", repo, folder]);
-  const inClone = (...args: string[]): Promise<string> => git(clone, ["-C", folder, ...args]);
+export async function cloneRepository(request: Clone, bounds = BOUNDS): Promise<void> {
+  const { repo, folder } = request;
+  const stop = new AbortController();
+  const abort = (): void => stop.abort(request.signal.reason);
+  const clone = { ...request, signal: stop.signal };
+  const refuse = (excess: string): void => stop.abort(new Error(`it has over ${excess}`));
+  const measureDownloads = async (): Promise<void> => {
+    if ((await bytesIn(join(folder, ".git"))) > bounds.bytes) refuse(`${bounds.bytes} bytes`);
+  };
+  let [entries, bytes] = [0, 0];
+  const measureEntry = (line: string): void => {
+    // MODE TYPE OBJECT SIZE, with a dash for a folder's size.
+    bytes += Number(line.split(/\s+/, 4)[3]) || 0;
+    if (bytes > bounds.bytes) refuse(`${bounds.bytes} bytes when unpacked`);
+    if (++entries > bounds.entries) refuse(`${bounds.entries} files and folders`);
+  };
+
+  request.signal.throwIfAborted();
+  request.signal.addEventListener("abort", abort);
+  repeat(measureDownloads, MEASURE_INTERVAL_MS, stop.signal);
+  try {
+    await git(clone, ["clone", "--quiet", "--depth=1", "--no-checkout", "--", repo, folder]);
+    // A few objects can name each other so often that they would fill any disk.
+    await git(clone, ["-C", folder, "ls-tree", "-r", "-t", "--long", "HEAD"], measureEntry);
+    await checkOut(clone);
+    await measureDownloads();
+    stop.signal.throwIfAborted();
+  } finally {
+    request.signal.removeEventListener("abort", abort);
+    stop.abort();
+  }
+}
+
+/** Git adds and removes files meanwhile, so one that has gone counts as nothing. */
+async function bytesIn(folder: string): Promise<number> {
+  let bytes = 0;
+  for (const name of await readdir(folder, { recursive: true }).catch(() => [])) {
+    const stats = await lstat(join(folder, name)).catch(() => undefined);
+    if (stats?.isFile()) bytes += stats.size;
+  }
+  return bytes;
+}
+
+async function checkOut(clone: Clone): Promise<void> {
+  const inClone = (...args: string[]): Promise<string> => git(clone, ["-C", clone.folder, ...args]);
+  await inClone("reset", "--quiet", "--hard");
   if ((await inClone("ls-files", ":(attr:filter=lfs)")) === "") return;
   await inClone("lfs", "install", "--local", "--skip-repo").catch((error: unknown) => {
     throw new Error(`it has Git LFS files, so install git-lfs on the node (${messageOf(error)})`);
@@ -28,13 +77,17 @@ export async function cloneRepository(clone: Clone): Promise<void> {
 }
 
 /** Returns the end of what git printed. */
-async function git({ repo, token, signal }: Clone, args: string[]): Promise<string> {
+async function git(
+  { repo, token, signal }: Clone,
+  args: string[],
+  onLine?: (line: string) => void,
+): Promise<string> {
   signal.throwIfAborted();
   const child = spawn("git", [...credentialOptions(repo, token), ...args], {
     env: {
       ...process.env,
       GIT_TERMINAL_PROMPT: "0",
-      GIT_LFS_SKIP_SMUDGE: args[0] === "clone" ? "1" : "0",
+      GIT_LFS_SKIP_SMUDGE: args.includes("lfs") ? "0" : "1",
       [TOKEN_VARIABLE]: token,
     },
     stdio: ["ignore", "pipe", "pipe"],
@@ -48,6 +101,7 @@ async function git({ repo, token, signal }: Clone, args: string[]): Promise<stri
       printed[name] = (token ? text.replaceAll(token, "***") : text).slice(-KEPT_OUTPUT_CHARS);
     });
   }
+  if (onLine) createInterface({ input: child.stdout }).on("line", onLine);
   const kill = (): void => {
     try {
       if (child.pid !== undefined) process.kill(-child.pid, "SIGKILL");

@@ -87,6 +87,8 @@ async function receiveForm(
         fields.set(part.fieldname, file);
       } else part.file.resume();
     }
+  } catch (error) {
+    throw formRefusal(error as Error, signal);
   } finally {
     signal.removeEventListener("abort", hangUp);
   }
@@ -100,6 +102,21 @@ async function receiveForm(
   return { sessionId: fields.get("session_id") ?? "", targetPath: fields.get("target_path") ?? "" };
 }
 
+/** Whatever the node's own disk did not cause is the form's fault. */
+function formRefusal(
+  error: Error & { syscall?: string; statusCode?: number },
+  signal: AbortSignal,
+): Error {
+  if (error.syscall) return error;
+  if (error.statusCode !== 413)
+    return new HttpError(400, `Cannot read the form: ${why(error, signal)}.`);
+  const { fileSize, parts } = FORM_LIMITS;
+  return new HttpError(
+    413,
+    `The form is over the limit of ${parts} parts, or ${fileSize} bytes in one.`,
+  );
+}
+
 async function upload(
   sandbox: Sandbox,
   path: string,
@@ -110,7 +127,7 @@ async function upload(
     const unzipped = createGunzip();
     // Its failure reaches whoever reads `unzipped`.
     pipeline(createReadStream(file), unzipped).catch(() => {});
-    return repack(unzipped, forUpload);
+    return repack(unzipped, forUpload());
   };
   // A first pass finds any fault in the archive, so that a refused one changes nothing.
   await finished(tar().resume(), { signal });
@@ -124,7 +141,7 @@ async function download(
   file: string,
   signal: AbortSignal,
 ): Promise<Readable> {
-  const files = repack(await sandbox.download(posix.resolve("/", path), signal), forDownload);
+  const files = repack(await sandbox.download(posix.resolve("/", path), signal), forDownload());
   await pipeline(files, createGzip({ level: 1 }), createWriteStream(file), { signal });
   return (await open(file)).createReadStream();
 }
