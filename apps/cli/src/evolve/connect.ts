@@ -1,0 +1,22 @@
+import { checkModel } from "@slotpool/rollout";
+import type { Backend } from "../eval/backends/backend.ts";
+import { openBackend } from "../eval/backends/open.ts";
+import { inertLine } from "../terminal/inert.ts";
+import type { Actor } from "./actors.ts";
+
+export function say(message: string): void {
+  process.stderr.write(`${inertLine(message, 2000)}\n`);
+}
+
+export const warn = (message: string): void => say(`warning: ${message}`);
+
+/** Asks for a few tokens, if the actor has a model. */
+export async function checkActor({ settings }: Actor, signal: AbortSignal): Promise<void> {
+  const { agent } = settings.rollout;
+  if (agent.kind === "tool-loop")
+    await checkModel(agent.model, settings.secrets.modelApiKey, signal);
+}
+
+export function connect({ loaded, settings }: Actor, signal: AbortSignal): Promise<Backend> {
+  return openBackend(loaded.config.terminal_env.runtime.env_type, settings, signal, warn);
+}
