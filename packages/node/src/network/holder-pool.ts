@@ -51,7 +51,9 @@ export class HolderPool {
     const { engine, host, containers } = this.options;
     containers.keep(name);
     try {
-      return new Holder(name, await inspectHolder(engine, name), host);
+      const state = await inspectHolder(engine, name);
+      if (state.pid === 0) throw new Error("its holder has stopped");
+      return new Holder(name, state, host);
     } catch (error) {
       containers.remove(name);
       throw error;

@@ -30,7 +30,8 @@ export class Holder {
   ) {
     this.process = new PinnedProcess(state.pid);
     try {
-      if (!this.process.read("mountinfo").includes(`/${state.id}/hosts `)) {
+      // Once the file has been renewed, "//deleted" follows.
+      if (!this.process.read("mountinfo").includes(`/${state.id}/hosts`)) {
         throw new Error(`process ${state.pid} is not its holder`);
       }
       // The holder's own mount still has the engine's file, which no sandbox is ever given.

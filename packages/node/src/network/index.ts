@@ -1,11 +1,10 @@
-import { NetworkMode, NetworkPolicy } from "@slotpool/protocol";
+import { messageOf, NetworkMode, NetworkPolicy } from "@slotpool/protocol";
 import { containerNameOf } from "../labels.ts";
 import { parse } from "../util/parse.ts";
 import { withTrust } from "./build-trust.ts";
 import { EngineHost } from "./engine-host.ts";
 import { installTrust, proxyVariables } from "./environment.ts";
 import { HolderContainers } from "./holder-containers.ts";
-import { HOLDER_GONE } from "./kept-link.ts";
 import { KeptNetworks } from "./kept-networks.ts";
 import { lostLink, plainLink, plainNetworkOf } from "./plain.ts";
 import { readSettings } from "./settings.ts";
@@ -64,11 +63,14 @@ export async function openNetworks(options: NetworksOptions): Promise<Networks> 
     },
     async adopt(record) {
       if (record.holder === undefined) return attachmentOf(plainLink(engine, record, plain));
-      const link = await kept?.adopt(record, record.holder).catch(() => undefined);
-      if (link) return attachmentOf(link);
-      containers.remove(record.holder);
-      const why = obstacle ? `The node can no longer set network rules: ${obstacle}.` : HOLDER_GONE;
-      return attachmentOf(lostLink(record, why));
+      try {
+        if (!kept) throw new Error(obstacle);
+        return attachmentOf(await kept.adopt(record, record.holder));
+      } catch (error) {
+        containers.remove(record.holder);
+        const why = `The sandbox's network could not be taken over after a restart: ${messageOf(error)}`;
+        return attachmentOf(lostLink(record, why));
+      }
     },
     sweep: () => containers.sweep(),
     protect: async (hosts) => kept?.protect(hosts),

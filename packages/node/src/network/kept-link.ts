@@ -9,7 +9,7 @@ import type { Perimeter } from "./perimeter.ts";
 import { GATEWAY_PORTS, rulesOf } from "./rules.ts";
 import type { Link, NetworkRecord } from "./types.ts";
 
-export const HOLDER_GONE = "The container that held the sandbox's network has stopped.";
+const HOLDER_GONE = "The container that held the sandbox's network has stopped.";
 
 export interface KeptLinkContext {
   pool: HolderPool;
