@@ -15,6 +15,8 @@ import { type OurBox, ourBoxes, startPool } from "./our-pool.ts";
 const MEGABYTES = 1000;
 const ROUNDS = 3;
 const REMOTE = "/payload";
+/** tar moves 10 KiB at a time by default, which suits a tape. */
+const TAR_RECORDS = "--record-size=256K";
 /** What counts as flat: ten times the data may take this much more memory. */
 const MAX_GROWTH_MB = 50;
 
@@ -28,13 +30,13 @@ interface Copier {
 /** The SDK moves tar streams, so tar does what `docker cp` does for itself, and on the clock. */
 function ourCopier(context: Context, box: OurBox): Copier {
   const tar = (...args: string[]): Child =>
-    startChild(context, "tar", ["tar", ...args], { piped: true });
+    startChild(context, "tar", ["tar", TAR_RECORDS, ...args], { piped: true });
   return {
     box,
     upload: (folder) =>
       box.sandbox.upload(REMOTE, async () => tar("-cC", folder, ".").process.stdout as Readable),
     async download(folder) {
-      const unpacker = tar("-xC", folder);
+      const unpacker = tar("--read-full-records", "-xC", folder);
       await pipeline(await box.sandbox.download(REMOTE), unpacker.process.stdin as Writable);
       await unpacker.finished();
     },

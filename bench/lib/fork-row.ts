@@ -1,6 +1,7 @@
 import { fork } from "node:child_process";
 import { once } from "node:events";
-import { programPath } from "./processes.ts";
+import { join } from "node:path";
+import { profilingFlags, programPath } from "./processes.ts";
 import type { Row } from "./row.ts";
 import type { RowResult, RunOptions } from "./run-row.ts";
 
@@ -17,7 +18,10 @@ export async function forkRow(
 ): Promise<RowResult> {
   const startMs = performance.now();
   const order: RowOrder = { id, ...options };
-  const child = fork(programPath("row"), [JSON.stringify(order)], { serialization: "advanced" });
+  const child = fork(programPath("row"), [JSON.stringify(order)], {
+    execArgv: profilingFlags(options.profileFolder && join(options.profileFolder, id), "client"),
+    serialization: "advanced",
+  });
   signal.addEventListener("abort", () => child.kill("SIGINT"), { once: true });
   let result: RowResult | undefined;
   child.on("message", (message) => {

@@ -114,11 +114,14 @@ export function startChild(
   };
 }
 
-function nodeArgv({ profileFolder }: Context, name: string, args: readonly string[]): Argv {
-  const profiling = profileFolder
-    ? ["--cpu-prof", `--cpu-prof-dir=${profileFolder}`, `--cpu-prof-name=${name}.cpuprofile`]
+export function profilingFlags(folder: string | undefined, name: string): string[] {
+  return folder
+    ? ["--cpu-prof", `--cpu-prof-dir=${folder}`, `--cpu-prof-name=${name}.cpuprofile`]
     : [];
-  return [process.execPath, ...profiling, ...args];
+}
+
+function nodeArgv({ profileFolder }: Context, name: string, args: readonly string[]): Argv {
+  return [process.execPath, ...profilingFlags(profileFolder, name), ...args];
 }
 
 /** Runs the built `slotpool` command. */
