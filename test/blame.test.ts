@@ -10,17 +10,18 @@ import { startScriptedModel } from "./support/scripted-model.ts";
 
 let pool: Awaited<ReturnType<typeof startPool>>;
 let scheduler: ReturnType<typeof clientOf>;
+const models = [];
 const containers = async () =>
   (await docker("ps", "-aq", "--filter", `label=slotpool.node=${pool.nodeId}`))
     .split("\n")
     .filter(Boolean);
 
 beforeAll(async () => {
-  pool = await startPool({ slots: 4 });
+  pool = await startPool({ slots: 6, env: { DAEMON_KEY: "the-daemons-own" } });
   scheduler = clientOf(pool.url);
 });
 afterAll(async () => {
-  await pool.stop();
+  await Promise.all([pool.stop(), ...models.map((model) => model.stop())]);
   expect(await containers()).toEqual([]);
 });
 
@@ -33,7 +34,7 @@ async function rollOut(tasks, script, { modelConfig, secrets, ...config } = {}) 
       ? ({ turn }) => (turn < script.length ? shell(script[turn]) : { content: "Done." })
       : script,
   );
-  onTestFinished(() => model.stop());
+  models.push(model);
   const agent = { kind: "tool-loop", model: { url: model.url, name: "scripted", ...modelConfig } };
   const runId = await submit(scheduler, tasks, { config: { agent, ...config }, secrets });
   const results = await collect(scheduler, runId);
@@ -46,7 +47,8 @@ const PYTEST = {
 const pytestTask = harborTask(rewardIf("python3 -m pytest -rA /tests >&2"), PYTEST);
 const neverRetried = { failure: null, earlierFailures: [] };
 
-describe("the agent's result", () => {
+// Several of these mostly wait for a time limit.
+describe.concurrent("the agent's result", () => {
   test("past its time limit, its command is dead, its tokens count, and it is graded", async () => {
     const task = harborTask(rewardIf("test -f /app/done && ! pgrep -f 'sleep 612[3]'"), {
       toml: "[agent]\ntimeout_sec = 8",
@@ -151,7 +153,7 @@ describe("the agent's result", () => {
 });
 
 describe("our failure, or the task's", () => {
-  test("a build or a verifier that never ends fails alone, naming its stage", async () => {
+  test.concurrent("a build or a verifier that never ends fails alone, naming its stage", async () => {
     const { results } = await rollOut(
       [
         harborTask(rewardIf("true"), {
@@ -170,7 +172,7 @@ describe("our failure, or the task's", () => {
     ]);
   });
 
-  test("a model call that never ends is retried, then fails alone", async () => {
+  test.concurrent("a model call that never ends is retried, then fails alone", async () => {
     const stuck = { ...harborTask(rewardIf("true")), "instruction.md": "Stall." };
     const { results } = await rollOut(
       [stuck, harborTask(rewardIf("true"))],
@@ -243,13 +245,24 @@ describe("our failure, or the task's", () => {
   });
 });
 
+test("a task cannot read a daemon's own variable", async () => {
+  const task = harborTask(rewardIf("true"), { toml: `[verifier.env]\nKEY = "\${DAEMON_KEY}"` });
+  const { result } = await rollOut([task], []);
+  expect(result).toMatchObject({ reward: null, failure: { cause: "invalid_task" } });
+});
+
 test("a variable reaches the verifier, and no output", async () => {
-  const task = harborTask(`echo "key: $JUDGE"; ${rewardIf('test "$JUDGE" = s3cret-value')}`, {
-    toml: `[verifier.env]\nJUDGE = "\${JUDGE_KEY}"`,
-  });
+  const task = harborTask(
+    `echo "key: $JUDGE"; touch /logs/verifier/$JUDGE
+    ${rewardIf('test "$JUDGE" = s3cret-value')}`,
+    {
+      toml: `[verifier.env]\nJUDGE = "\${JUDGE_KEY}"`,
+    },
+  );
   const { result } = await rollOut([task], [], {
     secrets: { variables: { JUDGE_KEY: "s3cret-value" } },
   });
   expect(result.reward).toBe(1);
   expect(result.read("verifier/test-stdout.txt")).toBe("key: [redacted]\n");
+  expect(String(readdirSync(result.folder, { recursive: true }))).not.toContain("s3cret");
 });

@@ -1,6 +1,7 @@
 // One attempt at a rollout, stage by stage. Here a failure is found to be ours or the agent's.
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import type { Readable } from "node:stream";
 import {
   type AgentSummary,
   type BlobSource,
@@ -20,13 +21,15 @@ import {
   type TimeLimits,
 } from "@slotpool/protocol";
 import { runAgent } from "./agents/run-agent.ts";
+import { gradeSandbox } from "./grading/modes.ts";
 import { type Grade, gradeVerdict } from "./grading/reward.ts";
-import { runVerifier } from "./grading/run-verifier.ts";
 import type { NoVerdict, Verdict, VerifierOutcome } from "./grading/verdict.ts";
+
 import type { Observer } from "./observer.ts";
-import { textFiles } from "./placing.ts";
+import { into, textFiles } from "./placing.ts";
+import { Sandboxes } from "./sandboxes.ts";
 import { fillVariables } from "./secrets.ts";
-import { TaskSandbox } from "./task-sandbox.ts";
+import type { TaskSandbox } from "./task-sandbox.ts";
 
 export interface RolloutOptions {
   rolloutId: string;
@@ -44,6 +47,7 @@ export interface RolloutOptions {
 }
 
 const ZERO_REASON_FILE = "zero-reason.txt";
+const SETUP_LOG = "setup.log";
 
 const LIMIT_OF_TERMINATION: Partial<Record<TerminationReason, Limit>> = {
   step_timeout: "agent_time",
@@ -64,15 +68,22 @@ interface Zero {
 
 export class Attempt {
   stage: Stage = "setup";
-  readonly facts: Pick<RolloutResult, "limitsHit" | "agent" | "timings" | "imageId"> = {
+  readonly facts: Pick<
+    RolloutResult,
+    "limitsHit" | "agent" | "timings" | "imageId" | "imageContentId" | "emulated"
+  > = {
     limitsHit: [],
     agent: null,
     timings: {},
     imageId: null,
   };
-  #box: TaskSandbox | undefined;
+  readonly #sandboxes: Sandboxes;
 
-  constructor(private readonly options: RolloutOptions) {}
+  constructor(private readonly options: RolloutOptions) {
+    const { slot, blobs, signal, folder } = options;
+    const [setupMs, setupLog] = [this.#timeLimit("setupMs"), join(folder, SETUP_LOG)];
+    this.#sandboxes = new Sandboxes({ slot, blobs, signal, setupMs, setupLog }, this.facts);
+  }
 
   /** Throws when the failure is not the agent's. */
   async run(): Promise<Grade> {
@@ -85,7 +96,7 @@ export class Attempt {
 
   async close(): Promise<void> {
     // A grade stands even if the node is gone by now: the lease's end removes the sandbox.
-    await this.#inStage("close", async () => this.#box?.sandbox.stop().catch(() => {}));
+    await this.#inStage("close", () => this.#sandboxes.stop().catch(() => {}));
   }
 
   async #inStage<T>(stage: Stage, work: () => Promise<T>): Promise<T> {
@@ -110,35 +121,36 @@ export class Attempt {
   }
 
   async #setUp(): Promise<{ box: TaskSandbox; imageId: string }> {
-    const { slot, config, secrets, signal, folder } = this.options;
+    const { config, secrets, folder } = this.options;
     const isOracle = config.agent.kind === "oracle";
     const task = fillVariables(this.options.task, secrets.variables, isOracle);
     try {
-      const timeoutMs = this.#timeLimit("setupMs");
-      const { id } = await slot.prepareImage(task.image, { timeoutMs, signal });
+      // A verifier's image that cannot be built must not cost an agent's run to find out.
+      const [{ id, contentId }] = await Promise.all([
+        this.#sandboxes.prepare(task.image),
+        task.separateVerifier && this.#sandboxes.prepare(task.separateVerifier.image),
+      ]);
       this.facts.imageId = id;
-      const box = await this.#startSandbox(task, id);
-      const files = (config.agent.kind === "tool-loop" && config.agent.harness?.files) || {};
-      if (Object.keys(files).length > 0) {
-        await box.sandbox.upload(HARNESS_FOLDER, async () => textFiles(files, 0o755), box.signal);
-      }
+      this.facts.imageContentId = contentId;
+      const box = await this.#sandboxes.startAndSetUp(task, id);
+      await this.#placeHarness(box);
+      await box.enter("agent");
       return { box, imageId: id };
     } catch (error) {
       if (hasCause(error, "stage_timeout")) this.#hit("setup_time");
       if (error instanceof SlotpoolError && error.log) {
-        await writeFile(join(folder, "setup.log"), error.log);
+        await writeFile(join(folder, SETUP_LOG), error.log);
       }
       throw error;
     }
   }
 
-  async #startSandbox(task: Task, image: string): Promise<TaskSandbox> {
-    const { slot, blobs, signal, folder } = this.options;
-    const sandbox = await slot.start({ ...task.sandbox, image }, signal);
-    const box = new TaskSandbox(sandbox, task, blobs, signal);
-    this.#box = box;
-    await box.setUp(this.#timeLimit("setupMs"), join(folder, "setup.log"));
-    return box;
+  async #placeHarness({ sandbox, signal }: TaskSandbox): Promise<void> {
+    const { agent } = this.options.config;
+    const files = (agent.kind === "tool-loop" && agent.harness?.files) || {};
+    if (Object.keys(files).length === 0) return;
+    const archive = async (): Promise<Readable> => textFiles(files, 0o755);
+    await sandbox.upload("/", async () => into(HARNESS_FOLDER, archive), signal);
   }
 
   /** Returns nothing while there is still a sandbox to grade. */
@@ -175,14 +187,13 @@ export class Attempt {
   }
 
   async #verify(box: TaskSandbox, imageId: string): Promise<Verdict | Zero> {
-    const outcome = await this.#runVerifier(box, "verifier");
+    const outcome = await this.#runVerifier(box, "");
     this.#hit(LIMIT_OF_VERIFIER[outcome.kind]);
     if (outcome.kind === "verdict") return outcome;
 
     // Either the agent broke the verifier or it is broken anyway. An untouched sandbox tells which.
-    await box.sandbox.stop();
-    const untouched = await this.#startSandbox(box.task, imageId);
-    const control = await this.#runVerifier(untouched, "verifier-untouched");
+    const untouched = await this.#sandboxes.startAndSetUp(box.task, imageId);
+    const control = await this.#runVerifier(untouched, "-untouched");
     if (control.kind !== "verdict") throw brokenVerifier(outcome, control);
     if (!this.#hasActed(this.facts.agent)) {
       throw new SlotpoolError(
@@ -194,9 +205,15 @@ export class Attempt {
     return { kind: "zero", reason };
   }
 
-  #runVerifier(box: TaskSandbox, subfolder: string): Promise<VerifierOutcome> {
-    const folder = join(this.options.folder, subfolder);
-    return runVerifier(box, { timeLimitMs: this.#timeLimit("verifierMs"), folder });
+  #runVerifier(box: TaskSandbox, suffix: string): Promise<VerifierOutcome> {
+    const { config, folder } = this.options;
+    return gradeSandbox(box, {
+      mode: config.grading ?? "shared",
+      sandboxes: this.#sandboxes,
+      timeLimitMs: this.#timeLimit("verifierMs"),
+      folder,
+      suffix,
+    });
   }
 
   async #grade(outcome: Verdict | Zero): Promise<Grade> {

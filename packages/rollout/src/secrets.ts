@@ -1,6 +1,7 @@
 // Lets secrets into a rollout's sandbox, and keeps them out of what it leaves behind.
-import { readdir, readFile, stat, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { randomUUID } from "node:crypto";
+import { readdir, readFile, rename, stat, writeFile } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
 import {
   parseTemplate,
   type RolloutResult,
@@ -33,11 +34,15 @@ export function fillVariables(task: Task, allowed: Variables, withSolution: bool
     ...holder,
     env: Object.fromEntries(Object.entries(holder.env ?? {}).map(([k, v]) => [k, fillOne(v)])),
   });
-  const { sandbox, verifier, solution } = task;
+  const { sandbox, verifier, separateVerifier, solution } = task;
   return {
     ...task,
     sandbox: fill(sandbox),
     verifier: "env" in verifier ? fill(verifier) : verifier,
+    separateVerifier: separateVerifier && {
+      ...separateVerifier,
+      sandbox: fill(separateVerifier.sandbox),
+    },
     solution: solution && withSolution ? fill(solution) : null,
   };
 }
@@ -73,12 +78,19 @@ export class Redactor {
     if (this.#values.length === 0) return;
     // Latin-1 maps bytes to characters one to one, so binary files come through whole.
     const needles = this.#values.map((value) => Buffer.from(value).toString("latin1"));
-    for (const name of await readdir(folder, { recursive: true })) {
+    // A folder comes after its contents, whose paths its renaming would change.
+    const names = (await readdir(folder, { recursive: true })).sort().reverse();
+    for (const name of names) {
       const path = join(folder, name);
-      if (!(await stat(path)).isFile()) continue;
-      const before = await readFile(path, "latin1");
-      const after = needles.reduce((rest, needle) => rest.replaceAll(needle, REDACTED), before);
-      if (after !== before) await writeFile(path, after, "latin1");
+      if ((await stat(path)).isFile()) {
+        const before = await readFile(path, "latin1");
+        const after = needles.reduce((rest, needle) => rest.replaceAll(needle, REDACTED), before);
+        if (after !== before) await writeFile(path, after, "latin1");
+      }
+      // A sandbox names the files in its logs and artifacts.
+      if (dirname(name) !== "." && this.text(basename(name)) !== basename(name)) {
+        await rename(path, join(dirname(path), `${REDACTED}-${randomUUID()}`));
+      }
     }
   }
 }

@@ -1,5 +1,6 @@
 import { writeFile } from "node:fs/promises";
 import { Readable } from "node:stream";
+import { isDeepStrictEqual } from "node:util";
 import {
   type BlobSource,
   Cause,
@@ -7,17 +8,33 @@ import {
   endedFromInside,
   hasCause,
   MAX_COMMAND_TIMEOUT_MS,
+  type NetworkPolicy,
   outputText,
   type Sandbox,
   type SandboxEnd,
   SlotpoolError,
+  shellQuote,
   type Task,
 } from "@slotpool/protocol";
+import { layingOver, type Placement, replacing } from "./placing.ts";
 import { runCommand } from "./run-command.ts";
 import { watchCommands } from "./watch-commands.ts";
 
 const MAX_IMAGE_TESTS_BYTES = 128 * 1024 * 1024;
 const QUOTED_CHARACTERS = 500;
+const EMPTYING_TIMEOUT_MS = 120_000;
+const HAS_TESTS = "has /tests";
+
+export const TESTS_FOLDER = "/tests";
+
+/** A folder that is a volume can be emptied, but not removed. */
+const EMPTY_FOLDERS = `for folder; do
+  rm -rf "$folder" || { left=$(ls -A "$folder") && [ -z "$left" ]; } || exit
+done`;
+
+export function networkOf(task: Task, stage: "agent" | "verifier"): NetworkPolicy {
+  return task.stageNetworks?.[stage] ?? task.sandbox.network ?? "public";
+}
 
 /** A sandbox running one task: sets it up, and knows whose doing its end was. */
 export class TaskSandbox {
@@ -26,6 +43,7 @@ export class TaskSandbox {
   readonly signal: AbortSignal;
   /** What the task itself keeps in /tests, as a tar. Grading clears that folder. */
   #imageTests: Buffer[] | undefined;
+  #network: NetworkPolicy;
 
   constructor(
     sandbox: Sandbox,
@@ -42,6 +60,7 @@ export class TaskSandbox {
       controller.abort(new SlotpoolError("sandbox_ended", message));
     });
     this.signal = controller.signal;
+    this.#network = task.sandbox.network ?? "public";
     this.sandbox = watchCommands(sandbox, (error) => controller.abort(error));
   }
 
@@ -49,9 +68,10 @@ export class TaskSandbox {
   async setUp(timeLimitMs: number, logFile: string): Promise<void> {
     const { files, script } = this.task.setup;
     try {
-      if (files) await this.uploadBlob(this.sandbox.workdir, files);
+      if (files) await this.sandbox.upload(this.sandbox.workdir, this.opener(files), this.signal);
       if (script) await this.#runSetupScript(script, timeLimitMs, logFile);
-      await Promise.all([this.#checkShell(), this.#saveImageTests()]);
+      const { hasTests } = await this.#checkShell();
+      if (hasTests && this.#restoresImageTests()) await this.#saveImageTests();
     } catch (error) {
       const { message } = hasCause(error, "sandbox_unusable")
         ? error
@@ -60,13 +80,39 @@ export class TaskSandbox {
     }
   }
 
-  uploadBlob(folder: string, digest: Digest): Promise<void> {
-    return this.sandbox.upload(folder, () => this.blobs.open(digest, this.signal), this.signal);
+  opener(digest: Digest): () => Promise<Readable> {
+    return () => this.blobs.open(digest, this.signal);
   }
 
-  async restoreImageTests(): Promise<void> {
+  /** Gives the sandbox the network that the task names for this stage. */
+  async enter(stage: "agent" | "verifier"): Promise<void> {
+    const policy = networkOf(this.task, stage);
+    if (isDeepStrictEqual(policy, this.#network)) return;
+    await this.sandbox.setNetwork(policy);
+    this.#network = policy;
+  }
+
+  /** Tars of what /tests held before the agent. */
+  imageTests(): Placement["contents"] {
     const chunks = this.#imageTests;
-    if (chunks) await this.sandbox.upload("/tests", async () => Readable.from(chunks), this.signal);
+    return chunks ? [async () => Readable.from(chunks)] : [];
+  }
+
+  /** For a sandbox that was started from a snapshot of `original`. */
+  inheritImageTests(original: TaskSandbox): void {
+    this.#imageTests = original.#imageTests;
+  }
+
+  /** Throws `sandbox_unusable` rather than leave anything of the folders' old contents. */
+  async replace(placements: readonly Placement[]): Promise<void> {
+    const { sandbox, signal } = this;
+    try {
+      await sandbox.upload("/", async () => replacing(placements), signal);
+    } catch (error) {
+      if (!hasCause(error, "sandbox_unusable")) throw error;
+      await this.#empty(placements.map(({ folder }) => folder));
+      await sandbox.upload("/", async () => layingOver(placements), signal);
+    }
   }
 
   /**
@@ -105,22 +151,53 @@ export class TaskSandbox {
     }
   }
 
-  /** An image in which no command runs would otherwise look like an agent that wrecked it. */
-  async #checkShell(): Promise<void> {
-    const request = { command: ":", user: this.task.agentUser, mergeStderr: true };
+  async #empty(folders: string[]): Promise<void> {
+    const { exitCode, outcome, stdout } = await runCommand(
+      this.sandbox,
+      {
+        command: `set -- ${folders.map(shellQuote).join(" ")}\n${EMPTY_FOLDERS}`,
+        user: "0",
+        cwd: "/",
+        fresh: true,
+        mergeStderr: true,
+        maxOutputBytes: 400,
+        timeoutMs: EMPTYING_TIMEOUT_MS,
+      },
+      this.signal,
+    );
+    if (exitCode === 0) return;
+    const evidence = outputText(stdout).trim() || outcome;
+    throw new SlotpoolError(
+      "sandbox_unusable",
+      `clearing ${folders.join(", ")} failed: ${evidence}`,
+    );
+  }
+
+  /**
+   * An image in which no command runs would otherwise look like an agent that wrecked it. The same
+   * command looks for /tests, which is far quicker than asking the engine.
+   */
+  async #checkShell(): Promise<{ hasTests: boolean }> {
+    const command = `[ ! -e ${TESTS_FOLDER} ] || echo '${HAS_TESTS}'`;
+    const request = { command, user: this.task.agentUser, mergeStderr: true };
     const { exitCode, stdout } = await runCommand(this.sandbox, request, this.signal);
     if (exitCode !== 0) {
       const evidence = outputText(stdout).trim().slice(-QUOTED_CHARACTERS);
       throw new SlotpoolError("sandbox_unusable", `its shell does not work. ${evidence}`);
     }
+    return { hasTests: outputText(stdout).includes(HAS_TESTS) };
+  }
+
+  #restoresImageTests(): boolean {
+    const { verifier, separateVerifier } = this.task;
+    return verifier.kind !== "expected-output" && !separateVerifier?.holdsTests;
   }
 
   async #saveImageTests(): Promise<void> {
-    if (this.task.verifier.kind === "expected-output") return;
     const chunks: Buffer[] = [];
     let totalBytes = 0;
     try {
-      for await (const chunk of await this.sandbox.download("/tests", this.signal)) {
+      for await (const chunk of await this.sandbox.download(TESTS_FOLDER, this.signal)) {
         chunks.push(chunk);
         totalBytes += chunk.length;
         if (totalBytes > MAX_IMAGE_TESTS_BYTES) {

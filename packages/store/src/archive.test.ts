@@ -1,9 +1,10 @@
 import { randomBytes } from "node:crypto";
-import { chmod, readdir, readFile, stat, symlink } from "node:fs/promises";
+import { chmod, lstat, mkdir, readdir, readFile, rm, stat, symlink } from "node:fs/promises";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { gzipSync } from "node:zlib";
+import fc from "fast-check";
 import { pack } from "tar-stream";
 import { expect, test } from "vitest";
 import { tempDir, writeTree } from "../../../test/support/temp.ts";
@@ -55,6 +56,45 @@ test.each([
 ])("stops at the limits %j", async (limits, message) => {
   const from = writeTree(tempDir(), { a: Buffer.alloc(1_000_000), b: "" });
   await expect(unpackFolder(packFolder(from), tempDir(), limits)).rejects.toThrow(message);
+});
+
+test("no archive, whole or damaged, touches anything outside its folder", async () => {
+  const parent = writeTree(tempDir(), { secret: "secret" });
+  const path = fc
+    .array(fc.constantFrom("a", "b", "secret", "..", ".", parent), { minLength: 1, maxLength: 3 })
+    .map((parts) => parts.join("/"));
+  const header = fc.oneof(
+    fc.record({ name: path, mode: fc.constantFrom(0o644, 0o6777) }),
+    fc.record({
+      name: path,
+      type: fc.constantFrom("directory", "symlink", "link"),
+      linkname: path,
+    }),
+  );
+  const damage = fc.option(fc.nat(200));
+  const property = fc.asyncProperty(fc.array(header), damage, async (headers, at) => {
+    const bytes = await buffer(await archiveOf(...headers));
+    if (at !== null) bytes[at % bytes.length] ^= 1;
+    const inside = join(parent, "x/y/in");
+    await rm(inside, { recursive: true, force: true });
+    await mkdir(inside, { recursive: true });
+    await unpackFolder(Readable.from([bytes]), inside).catch((error) => {
+      expect(error.code).toMatch(/^(invalid_request|store_failed)$/);
+    });
+    const names = await readdir(parent, { recursive: true });
+    expect(names.filter((name) => !name.startsWith("x/y/in")).sort()).toEqual([
+      "secret",
+      "x",
+      "x/y",
+    ]);
+    for (const name of names) {
+      const stats = await lstat(join(parent, name));
+      expect(stats.isDirectory() || (stats.isFile() && stats.nlink === 1)).toBe(true);
+      expect(stats.mode & 0o6000).toBe(0);
+    }
+    expect(await readFile(join(parent, "secret"), "utf8")).toBe("secret");
+  });
+  await fc.assert(property, { seed: 5, numRuns: 100 });
 });
 
 test("fails on an archive that is cut short", async () => {

@@ -3,6 +3,7 @@ import { parse as parseTomlText, TomlError } from "smol-toml";
 import { LineCounter, parseDocument } from "yaml";
 import { z } from "zod";
 import { didYouMean, invalid } from "./refusals.ts";
+import { excessOfAliases, excessOfText, MAX_NESTING } from "./yaml-limits.ts";
 
 /** The parsers' own messages do not name the two faults that come with pasted text. */
 function syntaxError(text: string, path: string, line: number, problem: string): SlotpoolError {
@@ -19,9 +20,12 @@ function syntaxError(text: string, path: string, line: number, problem: string):
 
 export function parseToml(text: string, path: string): unknown {
   try {
-    return parseTomlText(text);
+    return parseTomlText(text, { maxDepth: MAX_NESTING });
   } catch (error) {
     if (!(error instanceof TomlError)) throw error;
+    if (error.message.includes("excessively nested")) {
+      throw invalid(path, `is nested over the limit of ${MAX_NESTING} levels. Simplify it.`);
+    }
     const reason = error.message.split("\n")[0]?.replace("Invalid TOML document: ", "");
     throw syntaxError(text, path, error.line, `not valid TOML (${reason}). Correct that line.`);
   }
@@ -32,6 +36,10 @@ export function parseToml(text: string, path: string): unknown {
  * even `null` is text.
  */
 export function parseYaml(text: string, path: string, { strict = false } = {}): unknown {
+  const refuse = (excess: string | undefined): void => {
+    if (excess) throw invalid(path, `${excess}. Simplify it.`);
+  };
+  refuse(excessOfText(text));
   const lineCounter = new LineCounter();
   const document = parseDocument(text, {
     schema: "failsafe",
@@ -51,8 +59,9 @@ export function parseYaml(text: string, path: string, { strict = false } = {}): 
     throw syntaxError(text, path, lineCounter.linePos(error.pos[0]).line, problem);
   }
   if (document.contents === null) throw invalid(path, "is empty. Restore its contents.");
+  refuse(excessOfAliases(document));
   try {
-    return document.toJS();
+    return document.toJS({ maxAliasCount: -1 });
   } catch (aliasError) {
     throw invalid(path, `not valid YAML (${aliasError}). Quote a value that starts with "*".`);
   }
@@ -77,6 +86,8 @@ export function check<Schema extends z.ZodType>(
       if (issue.input === undefined) return "is missing; add it";
       if (issue.code === "invalid_type")
         return `must be ${KINDS[issue.expected] ?? issue.expected}`;
+      if (issue.code === "too_big" && issue.origin === "array")
+        return `must list at most ${issue.maximum}`;
       if (issue.code === "invalid_value") return `must be one of ${issue.values.join(", ")}`;
       return "has a value of the wrong form";
     },

@@ -5,8 +5,8 @@ import { SlotpoolError } from "@slotpool/protocol";
 import { type Candidate, findCandidates } from "./discover.ts";
 import { locateDataset } from "./locate.ts";
 import { asRefusal, didYouMean, invalid } from "./refusals.ts";
+import { TaskFolder } from "./task-folder.ts";
 import { type TaskSource, taskSource } from "./task-source.ts";
-import { readText } from "./text-file.ts";
 
 interface Problem {
   name: string;
@@ -51,7 +51,7 @@ export async function loadDataset(
 async function select(path: string, only: Set<string> | undefined): Promise<Found[]> {
   const candidates = findCandidates(path);
   const filterPath = join(path, FILTER_FILE);
-  const filter = existsSync(filterPath) ? readFilter(filterPath) : undefined;
+  const filter = existsSync(filterPath) ? readFilter(path) : undefined;
   const wanted = only ?? filter;
   const isWanted = ({ name }: { name: string }): boolean => wanted?.has(name) ?? true;
 
@@ -88,8 +88,11 @@ async function select(path: string, only: Set<string> | undefined): Promise<Foun
   return found;
 }
 
-function readFilter(path: string): Set<string> {
-  const names = readText(path)
+/** Its lines are quoted in reports, so it may not be a link to some other file of the user's. */
+function readFilter(dataset: string): Set<string> {
+  const path = join(dataset, FILTER_FILE);
+  const names = new TaskFolder(dataset)
+    .readText(FILTER_FILE)
     .split("\n")
     .map((line) => line.replace(/(^|\s)#.*/, "").trim())
     .filter((name) => name !== "");

@@ -46,6 +46,7 @@ export function readEnvironment(taskPath: string, overrides: Variables): Environ
         env: service ? withFallbacks(service.env) : { TEST_DIR: variables.TEST_DIR },
         command: service?.command,
         network: service?.isOffline ? "no-network" : undefined,
+        privileges: service?.privileges,
       },
       resources: {
         cpus: service?.resources.cpus ?? CPUS,

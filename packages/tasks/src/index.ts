@@ -2,3 +2,4 @@ export { type Dataset, loadDataset } from "./dataset.ts";
 export { type Environment, readEnvironment } from "./environment.ts";
 export { SETA_DATASETS } from "./seta-datasets.ts";
 export type { TaskSource } from "./task-source.ts";
+export { excessOfAliases, excessOfText } from "./yaml-limits.ts";

@@ -4,12 +4,14 @@ import {
   type ImageSpec,
   parseTemplate,
   type Resources,
+  type SeparateVerifier,
   TASK_FORMAT_VERSION,
   Task,
   type Verifier,
 } from "@slotpool/protocol";
 import { check } from "./config-file.ts";
 import { type Entry, tarOf } from "./pack/tar.ts";
+import { WordSearch } from "./pack/word-search.ts";
 import { asRefusal, invalid } from "./refusals.ts";
 
 /** A task that has been read and checked, with its files still on disk. */
@@ -33,11 +35,18 @@ type Unpacked<Packed, Key extends string> =
 
 export type DraftImage = Unpacked<ImageSpec, "context">;
 
+export interface DraftSeparateVerifier extends Omit<SeparateVerifier, "image" | "files"> {
+  image: DraftImage;
+  files?: Files;
+}
+
 /** What each format is read into: a `Task` with files in place of digests. */
-export interface Draft extends Omit<Task, "version" | "image" | "setup" | "verifier" | "solution"> {
+export interface Draft
+  extends Omit<Task, "version" | "image" | "setup" | "verifier" | "separateVerifier" | "solution"> {
   image: DraftImage;
   setup: { files?: Files; script?: string };
   verifier: Unpacked<Verifier, "files">;
+  separateVerifier?: DraftSeparateVerifier;
   solution: Unpacked<Task["solution"], "files">;
   warnings: string[];
 }
@@ -62,8 +71,18 @@ export function taskSource(path: string, draft: Draft): TaskSource {
   };
 }
 
-function variablesOf({ sandbox, verifier, solution }: Draft): TaskSource["variables"] {
-  const tables = [sandbox.env, "env" in verifier ? verifier.env : undefined, solution?.env];
+function variablesOf({
+  sandbox,
+  verifier,
+  separateVerifier,
+  solution,
+}: Draft): TaskSource["variables"] {
+  const tables = [
+    sandbox.env,
+    "env" in verifier ? verifier.env : undefined,
+    separateVerifier?.sandbox.env,
+    solution?.env,
+  ];
   const fallbacks = new Map<string, boolean>();
   for (const value of tables.flatMap((table) => Object.values(table ?? {}))) {
     const template = parseTemplate(value);
@@ -77,26 +96,45 @@ function variablesOf({ sandbox, verifier, solution }: Draft): TaskSource["variab
 async function pack(path: string, draft: Draft, blobs: BlobSink): Promise<Task> {
   // A sink may wrap its input's error, but a fault in the task must not pass for the store's.
   let readError: unknown;
-  async function* read(files: Files): AsyncGenerator<Uint8Array> {
+  async function* read(files: Files, search?: WordSearch): AsyncGenerator<Uint8Array> {
     try {
-      yield* tarOf(files());
+      for await (const chunk of tarOf(files())) {
+        search?.feed(chunk);
+        yield chunk;
+      }
     } catch (error) {
       readError = asRefusal(error, path);
       throw readError;
     }
   }
-  const put = (files: Files): Promise<Digest> =>
-    blobs.put(read(files)).catch((error: unknown) => {
+  const put = (files: Files, search?: WordSearch): Promise<Digest> =>
+    blobs.put(read(files, search)).catch((error: unknown) => {
       throw readError ?? error;
     });
 
-  const { image, setup, verifier, solution } = draft;
+  const putImage = async (image: DraftImage): Promise<ImageSpec> =>
+    image.kind === "build" ? { ...image, context: await put(image.context) } : image;
+
+  const { image, setup, verifier, separateVerifier: separate, solution } = draft;
+  const putVerifier = async (): Promise<Verifier> => {
+    if (verifier.kind === "expected-output") return verifier;
+    const pytest = new WordSearch("pytest");
+    const files = await put(verifier.files, pytest);
+    return verifier.kind === "reward-file" && !separate?.holdsTests
+      ? { ...verifier, files, usesPytest: pytest.isFound }
+      : { ...verifier, files };
+  };
   const task = {
     ...draft,
     version: TASK_FORMAT_VERSION,
-    image: image.kind === "build" ? { ...image, context: await put(image.context) } : image,
+    image: await putImage(image),
     setup: { ...setup, files: setup.files && (await put(setup.files)) },
-    verifier: "files" in verifier ? { ...verifier, files: await put(verifier.files) } : verifier,
+    verifier: await putVerifier(),
+    separateVerifier: separate && {
+      ...separate,
+      image: await putImage(separate.image),
+      files: separate.files && (await put(separate.files)),
+    },
     solution: solution && { ...solution, files: await put(solution.files) },
   };
   return check(Task, task, path);

@@ -129,6 +129,7 @@ function identityOf({ terminal_env: { agent, model, env } }: EvalConfig): Record
     "model.model_type": model?.model_type,
     "model.model_config_dict": parameters,
     "env.reward_fn": env.reward_fn,
+    "env.grading": env.grading,
   };
 }
 

@@ -1,4 +1,5 @@
 import { posix } from "node:path";
+import type { Readable } from "node:stream";
 import {
   MAX_COMMAND_TIMEOUT_MS,
   outputText,
@@ -6,6 +7,7 @@ import {
   shellQuote,
   type TerminationReason,
 } from "@slotpool/protocol";
+import { into } from "../placing.ts";
 import { plainText, withNote } from "../tools/plain-text.ts";
 import { unlessAborted } from "../tools/waiting.ts";
 import type { AgentContext } from "./context.ts";
@@ -27,7 +29,8 @@ export async function runOracle(
         "Add one, or leave the task out.",
     );
   }
-  await sandbox.upload(SOLUTION_FOLDER, () => blobs.open(solution.files, signal), signal);
+  const files = (): Promise<Readable> => blobs.open(solution.files, signal);
+  await sandbox.upload("/", async () => into(SOLUTION_FOLDER, files), signal);
   signal.throwIfAborted();
 
   // Given a script with no `#!` line, the shell that starts it (bash, if there is one) reads it.

@@ -1,6 +1,7 @@
 // Copies /logs/verifier out of a sandbox, whose contents are hostile.
 import { mkdir, writeFile } from "node:fs/promises";
 import { dirname, join, posix } from "node:path";
+import type { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { hasCause, type Sandbox } from "@slotpool/protocol";
 import { extract } from "tar-stream";
@@ -11,6 +12,12 @@ export const VERIFIER_LOGS = "/logs/verifier";
 const MAX_FILE_BYTES = 16 * 1024 * 1024;
 const MAX_TOTAL_BYTES = 32 * 1024 * 1024;
 const MAX_ENTRIES = 1000;
+
+interface Contents {
+  /** The regular files, by relative path. */
+  files: Map<string, Buffer>;
+  complete: boolean;
+}
 
 /** Regular files by relative path. Links are never followed; what is past the bounds is left. */
 export async function fetchLogs(
@@ -27,17 +34,16 @@ export async function fetchLogs(
   return files;
 }
 
-async function readFiles(
-  sandbox: Sandbox,
-  path: string,
-  signal: AbortSignal,
-): Promise<{ files: Map<string, Buffer>; complete: boolean }> {
-  const files = new Map<string, Buffer>();
+async function readFiles(sandbox: Sandbox, path: string, signal: AbortSignal): Promise<Contents> {
   const archive = await sandbox.download(path, signal).catch((error: unknown) => {
     if (!hasCause(error, "not_found")) throw error;
   });
-  if (!archive) return { files, complete: true };
+  return archive ? filesOf(archive) : { files: new Map(), complete: true };
+}
 
+/** Reads a tar until it passes a bound. */
+export async function filesOf(archive: Readable, maxBytes = MAX_TOTAL_BYTES): Promise<Contents> {
+  const files = new Map<string, Buffer>();
   const entries = extract();
   archive.on("error", (error) => entries.destroy(error)).pipe(entries);
   let [totalBytes, count] = [0, 0];
@@ -45,7 +51,7 @@ async function readFiles(
     for await (const entry of entries) {
       const { name, type, size = 0 } = entry.header;
       totalBytes += size;
-      if (++count > MAX_ENTRIES || size > MAX_FILE_BYTES || totalBytes > MAX_TOTAL_BYTES) {
+      if (++count > MAX_ENTRIES || size > MAX_FILE_BYTES || totalBytes > maxBytes) {
         return { files, complete: false };
       }
       const bytes = await buffer(entry);

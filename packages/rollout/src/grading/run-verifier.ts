@@ -5,12 +5,11 @@ import {
   hasCause,
   MAX_COMMAND_TIMEOUT_MS,
   outputText,
-  SlotpoolError,
   shellQuote,
   type Verifier,
 } from "@slotpool/protocol";
 import { runCommand } from "../run-command.ts";
-import type { TaskSandbox } from "../task-sandbox.ts";
+import { type TaskSandbox, TESTS_FOLDER } from "../task-sandbox.ts";
 import { fetchLogs, saveLogs, VERIFIER_LOGS } from "./fetch-logs.ts";
 import {
   type NoVerdict,
@@ -23,14 +22,6 @@ import {
 } from "./verdict.ts";
 
 const MAX_OUTPUT_BYTES = 4 * 1024 * 1024;
-const CLEAR_TIMEOUT_MS = 120_000;
-
-/** A folder that is a volume can be emptied, but not removed. */
-const CLEAR_SCRIPT = `
-is_empty() { left=$(ls -A "$1") && [ -z "$left" ]; }
-rm -rf /tests || is_empty /tests || exit
-rm -rf ${VERIFIER_LOGS} || is_empty ${VERIFIER_LOGS} || exit
-mkdir -p -m 777 ${VERIFIER_LOGS}`;
 
 interface VerifierRun {
   box: TaskSandbox;
@@ -51,6 +42,7 @@ export async function runVerifier(
     logs: new Map([[OUTPUT_FILE, Buffer.alloc(0)]]),
   };
   try {
+    await box.enter("verifier");
     const outcome = await (verifier.kind === "expected-output"
       ? compareOutput(run, verifier)
       : runTests(run, verifier));
@@ -58,15 +50,20 @@ export async function runVerifier(
     if (box.signal.aborted) await box.endedFromInside(box.signal.reason);
     return outcome;
   } catch (error) {
-    if (hasCause(error, "sandbox_unusable")) {
-      return { kind: "no_verdict", reason: `could not run (${error.message})` };
-    }
-    const { cause, message } = await box.endedFromInside(error);
-    const kind = cause === "out_of_memory" ? cause : "no_verdict";
-    return { kind, reason: `lost its sandbox (${message})` };
+    return await defeatBy(box, error);
   } finally {
     await saveLogs(run.logs, options.folder);
   }
+}
+
+/** What an error means for the verdict, if the sandbox brought it about. Any other is thrown. */
+export async function defeatBy(box: TaskSandbox, error: unknown): Promise<NoVerdict> {
+  if (hasCause(error, "sandbox_unusable")) {
+    return { kind: "no_verdict", reason: `could not run (${error.message})` };
+  }
+  const { cause, message } = await box.endedFromInside(error);
+  const kind = cause === "out_of_memory" ? cause : "no_verdict";
+  return { kind, reason: `lost its sandbox (${message})` };
 }
 
 async function compareOutput(
@@ -87,11 +84,17 @@ async function runTests(
   verifier: Exclude<Verifier, { kind: "expected-output" }>,
 ): Promise<VerifierOutcome> {
   const { box, logs } = run;
-  await clearPlantedFiles(box);
-  await box.restoreImageTests();
-  await box.uploadBlob("/tests", verifier.files);
+  const entry = shellQuote(`${TESTS_FOLDER}/${verifier.entry}`);
+  const noResults = { folder: VERIFIER_LOGS, mode: 0o777, contents: [] };
+  if (box.task.separateVerifier?.holdsTests) {
+    await box.replace([noResults]);
+    const request = { command: `chmod +x ${entry}`, user: "0", cwd: "/" };
+    await runCommand(box.sandbox, request, box.signal);
+  } else {
+    const contents = [...box.imageTests(), box.opener(verifier.files)];
+    await box.replace([{ folder: TESTS_FOLDER, mode: 0o755, contents }, noResults]);
+  }
 
-  const entry = shellQuote(`/tests/${verifier.entry}`);
   const launch =
     verifier.kind === "reward-file"
       ? { command: entry, user: verifier.user }
@@ -105,29 +108,13 @@ async function runTests(
   if (result.exitCode === null) return unfinished(result, run);
   if (verifier.kind === "pytest-summary") return readPytestVerdict(outputText(result.stdout));
   return readRewardFileVerdict(
-    { output: String(logs.get(OUTPUT_FILE)), exitCode: result.exitCode },
+    {
+      output: String(logs.get(OUTPUT_FILE)),
+      exitCode: result.exitCode,
+      usesPytest: verifier.usesPytest,
+    },
     Object.fromEntries(VERDICT_FILES.map((name) => [name, logs.get(name)?.toString()])),
   );
-}
-
-async function clearPlantedFiles({ sandbox, signal }: TaskSandbox): Promise<void> {
-  const { exitCode, outcome, stdout } = await runCommand(
-    sandbox,
-    {
-      command: CLEAR_SCRIPT,
-      user: "0",
-      cwd: "/",
-      fresh: true,
-      mergeStderr: true,
-      maxOutputBytes: 400,
-      timeoutMs: CLEAR_TIMEOUT_MS,
-    },
-    signal,
-  );
-  if (exitCode !== 0) {
-    const evidence = outputText(stdout).trim() || outcome;
-    throw new SlotpoolError("sandbox_unusable", `clearing /tests failed: ${evidence}`);
-  }
 }
 
 async function execute(

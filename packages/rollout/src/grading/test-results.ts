@@ -57,6 +57,11 @@ export function pytestScores(output: string, statuses: StatusScores): Scores {
   return scores;
 }
 
+/** A test's captured output is printed before the real summary, and may hold one of its own. */
+export function countSummaries(output: string): number {
+  return linesOf(output).filter((line) => SUMMARY_BANNER.test(line)).length;
+}
+
 /** Drops the " - reason" after a test's id, whose [parameters] may hold " - " themselves. */
 function testIdOf(text: string): string {
   const end = /^[^\s[]+\[/.test(text) ? text.indexOf("] - ") + 1 : text.indexOf(" - ");

@@ -25,7 +25,7 @@ describe("Harbor's format", () => {
       { x: 1, y: 0 },
     ],
     ["test-stdout.txt", output, { ...rewards, "ctrf.json": "{" }, { "t.py::a": 1, "t.py::b": 0 }],
-    ["test-stdout.txt", "PASSED one\nFAILED two because", rewards, { one: 1, two: 0 }],
+    ["test-stdout.txt", "PASSED one\nFAILED two because", {}, { one: 1, two: 0 }],
     ["reward.txt", "FAILED (failures=1)", rewards, { reward: 0.25 }],
     ["reward.json", "", { "reward.json": '{"a": 1, "b": 0.5}' }, { a: 1, b: 0.5 }],
   ])("the evaluation comes from %s", (file, printed, files, evaluation) => {
@@ -51,8 +51,21 @@ describe("Harbor's format", () => {
   test("passing is the task's own verdict, whatever the reward", () => {
     const lenient = readHarbor(output, { "reward.txt": "1" });
     expect(grade(lenient)).toMatchObject({ reward: 0.5, passed: true });
-    const strict = readHarbor(summary("PASSED t.py::a"), { "reward.txt": "0" });
+    const strict = readHarbor("", { "ctrf.json": ctrf({ a: "passed" }), "reward.txt": "0" });
     expect(grade(strict)).toMatchObject({ reward: 1, passed: false });
+  });
+
+  test.each([
+    ["loose lines", "PASSED a\nPASSED b\nFAILED c", true],
+    ["a summary, where the tests use no pytest", output, false],
+    ["a summary before pytest's own", `${summary("PASSED a")}\n${summary("FAILED b")}`, true],
+    ["a summary of passes alone", summary("PASSED a"), true],
+  ])("printing %s does not beat a reward of 0", (_what, printed, usesPytest) => {
+    const run = { output: printed, exitCode: 0, usesPytest };
+    expect(grade(readRewardFileVerdict(run, { "reward.txt": "0" }))).toMatchObject({
+      reward: 0,
+      rewardFile: "verifier/reward.txt",
+    });
   });
 
   test("a script that stops early, with only passes so far and no reward, has not passed", () => {

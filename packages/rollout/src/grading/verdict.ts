@@ -2,6 +2,7 @@
 import { z } from "zod";
 import { findMissingTools } from "./missing-tools.ts";
 import {
+  countSummaries,
   ctrfScores,
   lineScores,
   pytestScores,
@@ -77,19 +78,24 @@ function toolsMissing(output: string): NoVerdict | undefined {
 
 /** Harbor's format. SETA and Harbor read the same files, in different orders. */
 export function readRewardFileVerdict(
-  { output, exitCode }: { output: string; exitCode: number },
+  { output, exitCode, usesPytest }: { output: string; exitCode: number; usesPytest?: boolean },
   files: VerdictFiles,
 ): VerifierOutcome {
-  const report = firstUsable(
-    { file: "ctrf.json", scores: ctrfScores(parseJson(files["ctrf.json"])) },
-    { file: OUTPUT_FILE, scores: pytestScores(output, SETA_STATUSES) },
-  );
+  const ctrf = firstUsable({
+    file: "ctrf.json",
+    scores: ctrfScores(parseJson(files["ctrf.json"])),
+  });
+  const summary = firstUsable({ file: OUTPUT_FILE, scores: pytestScores(output, SETA_STATUSES) });
+  const report = ctrf ?? summary;
   const tests = report ?? firstUsable({ file: OUTPUT_FILE, scores: lineScores(output) });
   const text = { file: "reward.txt", scores: rewardTextScores(files["reward.txt"]) };
   const named = RewardJson.safeParse(parseJson(files["reward.json"])).data ?? {};
   const json = { file: "reward.json", scores: new Map(Object.entries(named)) };
 
-  const verdict = verdictOfReward(tests, text, json) ?? verdictOfScript(tests, exitCode);
+  // The agent's program can print what looks like results, so a reward file beats all in doubt.
+  const isOwnSummary = usesPytest !== false && countSummaries(output) === 1;
+  const trusted = ctrf ?? (isOwnSummary ? summary : undefined);
+  const verdict = verdictOfReward(trusted, text, json) ?? verdictOfScript(tests, exitCode);
   // Only a test runner's report, or a success, shows that the tests ran.
   const isSure =
     verdict && (report || verdict.own.reward > 0 || meanOf(verdict.evaluation.scores) > 0);
@@ -104,13 +110,14 @@ function verdictOfReward(
   json: Evaluation,
 ): Verdict | undefined {
   const own = firstUsable(json, text);
-  return (
-    own && {
-      kind: "verdict",
-      evaluation: tests ?? firstUsable(text) ?? json,
-      own: { reward: own.scores.get("reward") ?? meanOf(own.scores), file: own.file },
-    }
-  );
+  if (!own) return undefined;
+  const reward = own.scores.get("reward") ?? meanOf(own.scores);
+  const isBelied = tests?.file === OUTPUT_FILE && meanOf(tests.scores) === 1 && reward < 1;
+  return {
+    kind: "verdict",
+    evaluation: (isBelied ? undefined : tests) ?? firstUsable(text) ?? json,
+    own: { reward, file: own.file },
+  };
 }
 
 /** A script that failed with no reward and no failed test stopped early, at a check of its own. */

@@ -1,10 +1,11 @@
 import { dirname, join, relative, resolve } from "node:path";
-import type { Resources, Variables } from "@slotpool/protocol";
+import type { Privileges, Resources, Variables } from "@slotpool/protocol";
 import { z } from "zod";
 import { Cpus, check, parseYaml, SizeAsMiB } from "../config-file.ts";
 import { invalid, unsupported } from "../refusals.ts";
 import { isWithin, type TaskFolder } from "../task-folder.ts";
-import { Interpolator, STOCK_IMAGE, STOCK_LOGS } from "./interpolate.ts";
+import { Interpolator, STOCK_IMAGE } from "./interpolate.ts";
+import { PrivilegeKeys, privilegesOf } from "./privileges.ts";
 import { Pairs, splitWords, variablesOf } from "./values.ts";
 
 export interface Build {
@@ -29,6 +30,7 @@ export interface Service {
   statesCommand: boolean;
   resources: Resources;
   isOffline: boolean;
+  privileges?: Privileges;
 }
 
 const Text = z.string().optional();
@@ -47,8 +49,7 @@ const ServiceKeys = z.strictObject({
   platform: Text,
   working_dir: z.string().startsWith("/", "must be an absolute path").optional(),
   command: z.union([z.string(), z.array(z.string())], "must be text or a list").optional(),
-  network_mode: Text,
-  volumes: z.array(z.union([z.string(), z.looseObject({ source: Text })])).default([]),
+  ...PrivilegeKeys.shape,
   cpus: Cpus.optional(),
   mem_limit: SizeAsMiB.optional(),
   deploy: z
@@ -89,7 +90,7 @@ export function readService(folder: TaskFolder, file: string, variables: Variabl
   const filled = withoutBlanks(interpolator.deep(rest));
   refuseUnknownKeys(filled, otherKeys, path);
   const service = check(ServiceKeys, filled, path);
-  refuseUnmetValues(service, path);
+  const privileges = privilegesOf(service, folder, path);
 
   const command =
     typeof service.command === "string" ? splitWords(service.command, path) : service.command;
@@ -111,6 +112,7 @@ export function readService(folder: TaskFolder, file: string, variables: Variabl
       memoryMiB: limits?.memory ?? service.mem_limit,
     },
     isOffline: service.network_mode === "none",
+    privileges,
   };
 }
 
@@ -155,19 +157,6 @@ function refuseUnknownKeys(service: unknown, topLevelKeys: string[], path: strin
       : [],
   );
   const needs = [...keys, ...topLevelKeys].map((key) => `the Compose key "${key}"`);
-  if (needs.length > 0) throw unsupported(path, needs);
-}
-
-function refuseUnmetValues(service: z.output<typeof ServiceKeys>, path: string): void {
-  const needs = service.volumes
-    .filter(
-      (volume) =>
-        (typeof volume === "string" ? volume.split(":")[0] : volume.source) !== STOCK_LOGS,
-    )
-    .map((volume) => `the mount ${JSON.stringify(volume)} (volumes)`);
-  if (!["none", "bridge", "default", undefined].includes(service.network_mode)) {
-    needs.push(`the network mode "${service.network_mode}" (network_mode)`);
-  }
   if (needs.length > 0) throw unsupported(path, needs);
 }
 

@@ -1,5 +1,6 @@
 // biome-ignore-all lint/suspicious/noTemplateCurlyInString: tasks write their variables this way
 import { join } from "node:path";
+import { requirementsOf } from "@slotpool/protocol";
 import { describe, expect, test } from "vitest";
 import {
   HARBOR_TASK,
@@ -76,6 +77,50 @@ describe("Harbor", () => {
     expect(Object.keys(uploaded.setup)).toEqual(["in.txt"]);
   });
 
+  test("each stage has its network, and the node is asked for every mode", async () => {
+    const { task } = await harbor({
+      "task.toml": `agent.network_mode = "no-network"
+        verifier = { network_mode = "allowlist", allowed_hosts = ["*.Mirror.example."] }`,
+    });
+    const allowlist = { allowedHosts: ["*.mirror.example"] };
+    expect(task.sandbox).toEqual({ env: {}, laterNetworks: ["no-network", allowlist] });
+    expect(task.stageNetworks).toEqual({ agent: "no-network", verifier: allowlist });
+    expect(requirementsOf(task).networks).toEqual(["allowlist", "no-network"]);
+  });
+
+  test("a separate verifier's image is named, built from tests/, or the agent's", async () => {
+    const toml = 'verifier.environment_mode = "separate"\nenvironment.allow_internet = false';
+    const same = (await harbor({ "task.toml": toml })).task;
+    expect(same.separateVerifier).toMatchObject({
+      image: same.image,
+      holdsTests: false,
+      sandbox: { network: "no-network" },
+    });
+    const built = (await harbor({ "task.toml": toml, "tests/Dockerfile": "FROM a" })).task;
+    expect(built.separateVerifier).toMatchObject({ image: { kind: "build" }, holdsTests: true });
+    expect(built.separateVerifier?.image).not.toEqual(built.image);
+
+    const { task, source } = await harbor({
+      "tests/test.sh": undefined,
+      "task.toml": `environment = { allow_internet = false, cpus = 1 }
+        verifier.environment = { docker_image = "judge:1", cpus = 2, env = { A = "\${KEY}" } }`,
+    });
+    expect(task.separateVerifier).toEqual({
+      image: { kind: "pull", reference: "judge:1" },
+      sandbox: { env: { A: "${KEY}" } },
+      holdsTests: true,
+    });
+    expect(task.resources).toEqual({ cpus: 2 });
+    expect(task.collect?.artifacts).toMatchObject([{ source: "/logs/artifacts" }]);
+    expect(source.variables).toEqual([{ name: "KEY", hasFallback: false }]);
+  });
+
+  test("whether the tests use pytest is noted", async () => {
+    expect((await harbor({})).task.verifier).toMatchObject({ usesPytest: false });
+    const { task } = await harbor({ "tests/run.sh": "python3 -m pytest" });
+    expect(task.verifier).toMatchObject({ usesPytest: true });
+  });
+
   test("an unknown key warns, with the nearest known one", async () => {
     const { source } = await harbor({ "task.toml": "[agent]\ntimeout = 5" });
     expect(source.warnings).toEqual([
@@ -92,11 +137,9 @@ describe("Harbor", () => {
     ['[[environment.mcp_servers]]\nname = "a"', "MCP servers"],
     ['environment.skills_dir = "/skills"', "skills"],
     ["environment.use_image_command = true", "own command"],
-    ['environment.network_mode = "allowlist"', "allowlist"],
-    ['agent.network_mode = "no-network"', "one stage"],
-    ['verifier.environment_mode = "separate"', "separate verifier"],
-    ["[verifier.environment]", "separate verifier"],
-    ['[[verifier.collect]]\ncommand = "true"', "collect hooks"],
+    ["verifier.environment.gpus = 1", "verifier.environment.gpus"],
+    ['[[verifier.collect]]\ncommand = "true"\nservice = "db"', "another container"],
+    ['artifacts = ["/tests/"]\n[verifier.environment]', "replace the tests"],
   ])("%j is refused by name", async (toml, need) => {
     await expect(harbor({ "task.toml": toml })).rejects.toMatchObject(
       refusal("unsupported_task", need),
@@ -119,6 +162,10 @@ describe("Harbor", () => {
     [{ "task.toml": 'environment.memory = "lots"' }, '"environment.memory" must be a size'],
     [{ "task.toml": 'environment = { memory = "1G", memory_mb = 512 }' }, "Keep one"],
     [{ "task.toml": 'environment.network_mode = "off"' }, "one of public, no-network"],
+    [{ "task.toml": 'agent.allowed_hosts = ["a.example"]' }, 'needs network_mode = "allowlist"'],
+    [{ "task.toml": 'agent.allowed_hosts = ["http://a.example"]' }, "no scheme, port or path"],
+    [{ "task.toml": 'verifier = { environment_mode = "shared", environment = {} }' }, "Remove one"],
+    [{ "task.toml": 'artifacts = [{ source = "/a", destination = "../a" }]' }, 'no ".."'],
     [{ "task.toml": "environment.env.PORT = 80" }, '"environment.env.PORT" must be text'],
     [{ "task.toml": "\nagent.user =\u00a01" }, "task.toml:2: has a non-breaking space"],
     [{ "instruction.md": "<!-- canary -->\n" }, "instruction is empty"],
@@ -144,6 +191,18 @@ describe("Terminal-Bench 1", () => {
     });
     expect(Object.keys(tests)).toEqual(["run-tests.sh", "test_outputs.py"]);
     expect(solution).toEqual({ "solution.sh": { type: "file", mode: 0o755, text: "true\n" } });
+  });
+
+  test.each([
+    ["COPY . /app", ["Dockerfile", "task.yaml"]],
+    ["COPY ./tests/a.py /app/", ["Dockerfile", "task.yaml", "tests/", "tests/a.py"]],
+  ])("after %j, the build has only the tests and solution that it names", async (copy, names) => {
+    const { context } = await terminalBench({
+      Dockerfile: `FROM scratch\n${copy}\n`,
+      "tests/a.py": "",
+      "solution.sh": "true\n",
+    });
+    expect(Object.keys(context)).toEqual(names);
   });
 
   test("a solution of keystrokes and a misspelt setting both warn", async () => {
@@ -210,6 +269,36 @@ describe("Compose", () => {
     expect(Object.keys(context)).toEqual(["Dockerfile.dev"]);
   });
 
+  test("privileges are passed on, for the node to grant or refuse", async () => {
+    const { task } = await client(`command: sleep infinity
+    privileged: true
+    cap_add: [SYS_PTRACE]
+    devices: [/dev/fuse, "/dev/kvm:/dev/kvm"]
+    network_mode: host
+    ipc: host
+    volumes: ["/srv/a:/a:ro", { type: bind, source: /srv/b, target: /b }]`);
+    expect(task.sandbox.privileges).toEqual({
+      privileged: true,
+      capabilities: ["SYS_PTRACE"],
+      devices: ["/dev/fuse", "/dev/kvm"],
+      namespaces: ["network", "ipc"],
+      mounts: [
+        { source: "/srv/a", target: "/a", readOnly: true },
+        { source: "/srv/b", target: "/b", readOnly: false },
+      ],
+    });
+    const plain = await client("command: sleep infinity\n    privileged: false");
+    expect(plain.task.sandbox.privileges).toBeUndefined();
+  });
+
+  test("the host's network cannot undo a task's limits", async () => {
+    const files = {
+      "task.toml": 'agent.network_mode = "no-network"',
+      "environment/docker-compose.yaml": "services: { main: { network_mode: host } }",
+    };
+    await expect(harbor(files)).rejects.toMatchObject(refusal("invalid_task", "would undo"));
+  });
+
   test("a command that only idles is left to the node", async () => {
     const { task } = await client("command: [sh, -c, sleep infinity]");
     expect(task.sandbox.command).toBeUndefined();
@@ -237,10 +326,12 @@ describe("Compose", () => {
 
   test.each([
     ["command: a\n  db:\n    image: b", "several containers (client, db)"],
-    ["privileged: true\n    cap_add: [ALL]", /"privileged".*"cap_add"/],
+    ["security_opt: [a]\n    sysctls: [b]", /"security_opt".*"sysctls"/],
     ["deploy: { resources: { reservations: { devices: [a] } } }", "reservations.devices"],
     ["volumes: [./data:/data]", "./data:/data"],
-    ["network_mode: host", '"host"'],
+    ["volumes: [/srv:/tests/data]", "/srv:/tests/data"],
+    ["devices: [/dev/null:/dev/other]", "at its own path"],
+    ["network_mode: container:other", '"container:other"'],
     ["command: a\nnetworks: { a: {} }", '"networks"'],
     ["command: echo ${SECRET}", "variable SECRET"],
     ["environment: ['A=$${B}']", "literal value"],

@@ -1,3 +1,4 @@
+import { AllowedHost, type NetworkPolicy } from "@slotpool/protocol";
 import { z } from "zod";
 import {
   Cpus,
@@ -22,17 +23,10 @@ const User = z
 
 const Network = z.object({
   network_mode: z.enum(["public", "no-network", "allowlist"]).optional(),
-  allowed_hosts: List,
+  allowed_hosts: z.array(AllowedHost).max(256).optional(),
 });
 
 const Agent = Network.extend({ timeout_sec: SecondsAsMs.optional(), user: User });
-
-const Verifier = Agent.extend({
-  env: Env,
-  environment_mode: z.enum(["shared", "separate"]).optional(),
-  environment: Any,
-  collect: List,
-});
 
 const Environment = Network.extend({
   build_timeout_sec: SecondsAsMs.optional(),
@@ -62,6 +56,35 @@ const Environment = Network.extend({
   use_image_command: Flag.optional(),
 });
 
+const Service = z.string().default("main");
+const ArtifactPath = z
+  .string()
+  .refine((path) => !path.split("/").includes(".."), 'must have no ".." in it');
+
+const Artifact = z.preprocess(
+  (artifact) => (typeof artifact === "string" ? { source: artifact } : artifact),
+  z.object({
+    source: ArtifactPath.min(1, "must not be empty"),
+    destination: ArtifactPath.optional(),
+    exclude: z.array(z.string()).default([]),
+    service: Service,
+  }),
+);
+
+const Hook = z.object({
+  command: z.string(),
+  timeout_sec: SecondsAsMs.default(60_000),
+  user: User,
+  service: Service,
+});
+
+const Verifier = Agent.extend({
+  env: Env,
+  environment_mode: z.enum(["shared", "separate"]).optional(),
+  environment: Environment.optional(),
+  collect: z.array(Hook).default([]),
+});
+
 const Solution = z.object({ env: Env });
 
 const TABLES = { agent: Agent, verifier: Verifier, environment: Environment, solution: Solution };
@@ -72,7 +95,7 @@ const TaskToml = z.object({
   source: Any,
   task: Any,
   metadata: Any,
-  artifacts: Any,
+  artifacts: z.array(Artifact).default([]),
   multi_step_reward_strategy: Any,
   steps: List,
   agent: Agent.prefault({}),
@@ -82,22 +105,20 @@ const TaskToml = z.object({
 });
 type TaskToml = z.output<typeof TaskToml>;
 
+export type HarborEnvironment = z.output<typeof Environment>;
+
 /** task.toml, with its time limits in milliseconds. */
 export interface HarborConfig extends TaskToml {
-  isOffline: boolean;
   warnings: string[];
 }
 
 /** Throws `unsupported_task` with every key that asks for what a sandbox cannot give. */
 export function parseHarborConfig(text: string, path: string): HarborConfig {
-  const data = parseToml(text, path) as Record<string, unknown>;
+  const data = parseToml(text, path) as Record<string, Record<string, unknown> | undefined>;
   const config = check(TaskToml, data, path);
-  const { memory, memory_mb, network_mode, allow_internet } = config.environment;
-  if (memory !== undefined && memory_mb !== undefined && memory !== memory_mb) {
-    throw invalid(path, '"environment.memory" and "environment.memory_mb" differ. Keep one.');
-  }
-  const network = network_mode ?? (allow_internet === false ? "no-network" : "public");
-  const needs = unmetNeeds(config, network);
+  const contradiction = contradictionIn(config);
+  if (contradiction) throw invalid(path, contradiction);
+  const needs = unmetNeeds(config);
   if (needs.length > 0) throw unsupported(path, needs);
 
   // Harbor passes over unknown keys, so they cannot be errors here.
@@ -106,31 +127,68 @@ export function parseHarborConfig(text: string, path: string): HarborConfig {
     ...Object.entries(TABLES).flatMap(([name, { shape }]) =>
       unknownKeys(data[name], Object.keys(shape), `${name}.`),
     ),
+    ...unknownKeys(
+      data.verifier?.environment,
+      Object.keys(Environment.shape),
+      "verifier.environment.",
+    ),
   ].map((sentence) => `${path}: ignoring the ${sentence}`);
   if (text.trim() === "") warnings.push(`${path}: is empty, so every setting has its default.`);
-  return { ...config, isOffline: network === "no-network", warnings };
+  return { ...config, warnings };
 }
 
-function unmetNeeds({ steps, agent, verifier, environment }: TaskToml, network: string): string[] {
-  const stages = [agent, verifier];
-  const needs = {
-    "several steps (steps)": steps.length > 0,
-    "Windows containers (environment.os)": environment.os === "windows",
-    "GPUs (environment.gpus)": environment.gpus,
-    "TPUs (environment.tpu)": environment.tpu,
-    "health checks (environment.healthcheck)": environment.healthcheck,
-    "MCP servers (environment.mcp_servers)": environment.mcp_servers.length > 0,
-    "skills (environment.skills_dir)": environment.skills_dir,
-    "the image's own command (environment.use_image_command)": environment.use_image_command,
-    "a network allowlist (network_mode, allowed_hosts)": [environment, ...stages].some(
-      (table) => table.network_mode === "allowlist" || table.allowed_hosts.length > 0,
-    ),
-    "a network mode for one stage (agent.network_mode, verifier.network_mode)": stages.some(
-      (stage) => (stage.network_mode ?? network) !== network,
-    ),
-    "a separate verifier (verifier.environment_mode, verifier.environment)":
-      verifier.environment_mode === "separate" || verifier.environment,
-    "collect hooks (verifier.collect)": verifier.collect.length > 0,
-  };
-  return Object.entries(needs).flatMap(([need, isNeeded]) => (isNeeded ? [need] : []));
+/** Undefined if the table names no mode. */
+export function policyOf({
+  network_mode,
+  allowed_hosts = [],
+  allow_internet,
+}: z.output<typeof Network> & { allow_internet?: boolean }): NetworkPolicy | undefined {
+  if (network_mode === "allowlist") return { allowedHosts: allowed_hosts };
+  return network_mode ?? (allow_internet === false ? "no-network" : undefined);
+}
+
+function environmentsOf({ environment, verifier }: TaskToml): [string, HarborEnvironment][] {
+  const environments: [string, HarborEnvironment][] = [["environment", environment]];
+  if (verifier.environment) environments.push(["verifier.environment", verifier.environment]);
+  return environments;
+}
+
+function contradictionIn(config: TaskToml): string | undefined {
+  const { agent, verifier } = config;
+  const environments = environmentsOf(config);
+  for (const [name, { memory, memory_mb }] of environments) {
+    if (memory !== undefined && memory_mb !== undefined && memory !== memory_mb) {
+      return `"${name}.memory" and "${name}.memory_mb" differ. Keep one.`;
+    }
+  }
+  for (const [name, table] of [...environments, ...Object.entries({ agent, verifier })]) {
+    if (table.allowed_hosts?.length && table.network_mode !== "allowlist") {
+      return `"${name}.allowed_hosts" needs network_mode = "allowlist" beside it. Add that.`;
+    }
+  }
+  if (verifier.environment && verifier.environment_mode === "shared") {
+    return 'a "shared" verifier has no [verifier.environment]. Remove one or the other.';
+  }
+  return undefined;
+}
+
+function unmetNeeds(config: TaskToml): string[] {
+  const { steps, artifacts, verifier } = config;
+  const needs: [string, unknown][] = [
+    ["several steps (steps)", steps.length > 0],
+    [
+      "collecting from another container (artifacts, verifier.collect)",
+      [...artifacts, ...verifier.collect].some(({ service }) => service !== "main"),
+    ],
+    ...environmentsOf(config).flatMap(([name, environment]): [string, unknown][] => [
+      [`Windows containers (${name}.os)`, environment.os === "windows"],
+      [`GPUs (${name}.gpus)`, environment.gpus],
+      [`TPUs (${name}.tpu)`, environment.tpu],
+      [`health checks (${name}.healthcheck)`, environment.healthcheck],
+      [`MCP servers (${name}.mcp_servers)`, environment.mcp_servers.length > 0],
+      [`skills (${name}.skills_dir)`, environment.skills_dir],
+      [`the image's own command (${name}.use_image_command)`, environment.use_image_command],
+    ]),
+  ];
+  return needs.flatMap(([need, isNeeded]) => (isNeeded ? [need] : []));
 }

@@ -1,17 +1,19 @@
-import { readdirSync } from "node:fs";
-import { STOCK_IMAGE, STOCK_LOGS } from "../compose/interpolate.ts";
-import { type Build, readService, type Service } from "../compose/service.ts";
+import { posix } from "node:path";
+import type { Collection, Resources } from "@slotpool/protocol";
 import { instructionFrom } from "../instruction.ts";
-import { TaskFiles } from "../pack/task-files.ts";
-import { invalid, unsupported } from "../refusals.ts";
+import { unsupported } from "../refusals.ts";
 import type { TaskFolder } from "../task-folder.ts";
-import type { Draft, DraftImage } from "../task-source.ts";
-import { type HarborConfig, parseHarborConfig } from "./harbor-config.ts";
+import type { Draft } from "../task-source.ts";
+import { type HarborConfig, parseHarborConfig, policyOf } from "./harbor-config.ts";
+import {
+  definesImage,
+  type HarborSandbox,
+  readHarborSandbox,
+  SOLUTION_SCRIPT,
+  TEST_SCRIPT,
+} from "./harbor-sandbox.ts";
 
-const COMPOSE_FILE = "environment/docker-compose.yaml";
-const DOCKERFILE = "environment/Dockerfile";
-const TEST_SCRIPT = "tests/test.sh";
-const SOLUTION_SCRIPT = "solution/solve.sh";
+const ARTIFACTS_FOLDER = "/logs/artifacts";
 
 const UNSUPPORTED_FILES = {
   "trajectory.json": "earlier context for the agent",
@@ -20,111 +22,131 @@ const UNSUPPORTED_FILES = {
 };
 
 export function readHarborTask(folder: TaskFolder): Draft {
-  const config = parseHarborConfig(folder.readText("task.toml"), folder.where("task.toml"));
+  const path = folder.where("task.toml");
+  const config = parseHarborConfig(folder.readText("task.toml"), path);
   const { agent, verifier, environment } = config;
   for (const [file, need] of Object.entries(UNSUPPORTED_FILES)) {
     if (folder.has(file)) throw unsupported(folder.where(file), [need]);
   }
-  const service = folder.has(COMPOSE_FILE) ? readMainService(folder, config) : undefined;
-  folder.require("instruction.md", "tell the agent what to do");
-  folder.require(TEST_SCRIPT, "grade the task");
-  const hasSolution = folder.has(SOLUTION_SCRIPT);
-
-  const origin = imageOrigin(folder, config, service);
-  const build = typeof origin === "string" ? undefined : origin;
-  const files = new TaskFiles(folder, {
-    config: "task.toml",
-    build,
-    testScript: TEST_SCRIPT,
-    solutionScript: hasSolution ? SOLUTION_SCRIPT : undefined,
+  const separate = readSeparateVerifier(folder, config);
+  const main = readHarborSandbox(folder, {
+    home: "environment",
+    settings: environment,
+    stageNetworks: separate ? [policyOf(agent)] : [policyOf(agent), policyOf(verifier)],
   });
-  const platform = service?.platform;
-  const image: DraftImage =
-    typeof origin === "string"
-      ? { kind: "pull", reference: origin, platform }
-      : { kind: "build", ...origin, context: () => files.context(origin), platform };
-  const uploadsEnvironment = !service && !folder.has(DOCKERFILE) && hasEnvironmentFiles(folder);
+  folder.require("instruction.md", "tell the agent what to do");
+  if (!separate?.holdsTests) folder.require(TEST_SCRIPT, "grade the task");
+  const { files } = main;
+  const stageNetworks = {
+    agent: main.isCutOff ? undefined : policyOf(agent),
+    verifier: (separate ?? main).isCutOff ? undefined : policyOf(verifier),
+  };
+  const { resources, warnings } = roomForBoth(main.resources, separate?.resources ?? {}, path);
 
   return {
     name: folder.name,
     format: "harbor",
     instruction: instructionFrom(folder.readText("instruction.md"), folder.where("instruction.md")),
-    image,
-    resources: {
-      cpus: service?.resources.cpus ?? environment.cpus,
-      memoryMiB: service?.resources.memoryMiB ?? environment.memory_mb ?? environment.memory,
-    },
-    sandbox: {
-      workdir: environment.workdir || service?.workdir,
-      env: { ...service?.env, ...environment.env },
-      command: service?.command,
-      network: config.isOffline || service?.isOffline ? "no-network" : undefined,
-    },
-    setup: uploadsEnvironment ? { files: () => files.uploaded("environment") } : {},
+    image: main.image,
+    resources,
+    sandbox: main.sandbox,
+    stageNetworks: stageNetworks.agent || stageNetworks.verifier ? stageNetworks : undefined,
+    setup: main.upload ? { files: main.upload } : {},
     agentUser: agent.user,
     timeLimits: {
       setupMs: environment.build_timeout_sec,
       agentMs: agent.timeout_sec,
       verifierMs: verifier.timeout_sec,
     },
+    collect: collectionOf(config, separate !== undefined, path),
     verifier: {
       kind: "reward-file",
-      files: () => files.program(TEST_SCRIPT, "tests"),
+      files: () => (separate?.holdsTests ? [] : files.program(TEST_SCRIPT, "tests")),
       entry: "test.sh",
       env: verifier.env,
       user: verifier.user,
     },
-    solution: hasSolution
+    separateVerifier: separate && {
+      image: separate.image,
+      sandbox: separate.sandbox,
+      files: separate.upload,
+      holdsTests: separate.holdsTests,
+    },
+    solution: folder.has(SOLUTION_SCRIPT)
       ? {
           files: () => files.program(SOLUTION_SCRIPT, "solution"),
           entry: "solve.sh",
           env: config.solution.env,
         }
       : null,
-    warnings: [...config.warnings, ...files.warnings],
+    warnings: [...config.warnings, ...files.warnings, ...warnings],
   };
 }
 
-function hasEnvironmentFiles(folder: TaskFolder): boolean {
-  return folder.has("environment") && readdirSync(folder.resolve("environment")).length > 0;
-}
-
-/** The name of an image to pull, or how to build one. */
-function imageOrigin(
+/** Its image is the one that it names, or else built from tests/, or else the agent's. */
+function readSeparateVerifier(
   folder: TaskFolder,
-  { environment }: HarborConfig,
-  service: Service | undefined,
-): string | Build {
-  if (environment.docker_image) return service?.image ?? environment.docker_image;
-  if (service?.build) return service.build;
-  if (folder.has(DOCKERFILE)) return { context: "environment", dockerfile: "Dockerfile" };
-  if (service?.image) return service.image;
-  throw invalid(
-    folder.where(DOCKERFILE),
-    'no such file. Add it, or name an image as "docker_image" under [environment] in task.toml.',
-  );
+  { verifier, environment }: HarborConfig,
+): (HarborSandbox & { holdsTests: boolean }) | undefined {
+  if (!verifier.environment && verifier.environment_mode !== "separate") return undefined;
+  const named = verifier.environment?.docker_image;
+  const holdsTests = Boolean(named) || definesImage(folder, "tests");
+  const sandbox = readHarborSandbox(folder, {
+    home: holdsTests ? "tests" : "environment",
+    settings: {
+      ...(verifier.environment ?? environment),
+      docker_image: holdsTests ? named : environment.docker_image,
+    },
+    stageNetworks: [policyOf(verifier)],
+  });
+  return { ...sandbox, holdsTests };
 }
 
-function readMainService(folder: TaskFolder, { environment, isOffline }: HarborConfig): Service {
-  const memoryMiB = environment.memory_mb ?? environment.memory;
-  const service = readService(folder, COMPOSE_FILE, {
-    // Compose files written for SETA, or for earlier versions of Harbor, use these two.
-    TEST_DIR: "/tests",
-    NETWORK_MODE: isOffline ? "none" : "bridge",
-    ...environment.env,
-    CONTEXT_DIR: folder.where("environment"),
-    MAIN_IMAGE_NAME: STOCK_IMAGE,
-    PREBUILT_IMAGE_NAME: environment.docker_image ?? "",
-    CPUS: String(environment.cpus ?? ""),
-    MEMORY: memoryMiB === undefined ? "" : `${memoryMiB}M`,
-    HOST_VERIFIER_LOGS_PATH: STOCK_LOGS,
-    HOST_AGENT_LOGS_PATH: STOCK_LOGS,
-    HOST_ARTIFACTS_PATH: STOCK_LOGS,
-    ENV_VERIFIER_LOGS_PATH: "/logs/verifier",
-    ENV_AGENT_LOGS_PATH: "/logs/agent",
-    ENV_ARTIFACTS_PATH: "/logs/artifacts",
-  });
-  if (service.name === "main") return service;
-  // Harbor lays the file over one that defines "main", so any other name is a second container.
-  throw unsupported(folder.where(COMPOSE_FILE), [`several containers (main, ${service.name})`]);
+/** The verifier follows the agent in one slot, whose limits are set when it is leased. */
+function roomForBoth(
+  agent: Resources,
+  verifier: Resources,
+  path: string,
+): { resources: Resources; warnings: string[] } {
+  const warnings: string[] = [];
+  const larger = (key: keyof Resources, name: string): number | undefined => {
+    const [own, other] = [agent[key], verifier[key]];
+    if (own === undefined && other !== undefined) {
+      warnings.push(
+        `${path}: the verifier shares the agent's limits, so it gets the node's default for ` +
+          `${name}. State environment.${name} too.`,
+      );
+    }
+    return own && Math.max(own, other ?? 0);
+  };
+  const resources = { cpus: larger("cpus", "cpus"), memoryMiB: larger("memoryMiB", "memory_mb") };
+  return { resources, warnings };
+}
+
+function collectionOf(
+  { artifacts, verifier }: HarborConfig,
+  isSeparate: boolean,
+  path: string,
+): Collection | undefined {
+  if (!isSeparate && artifacts.length === 0 && verifier.collect.length === 0) return undefined;
+  const listed = artifacts.map(({ source, destination, exclude }) => ({
+    source: posix.normalize(source).replace(/(.)\/$/, "$1"),
+    destination: destination || source,
+    exclude,
+  }));
+  const overTests = listed.find(({ source }) => /^\/(tests(\/|$)|$)/.test(source));
+  if (isSeparate && overTests) {
+    throw unsupported(path, [`the artifact "${overTests.source}", which would replace the tests`]);
+  }
+  if (!listed.some(({ source }) => source === ARTIFACTS_FOLDER)) {
+    listed.unshift({ source: ARTIFACTS_FOLDER, destination: ARTIFACTS_FOLDER, exclude: [] });
+  }
+  return {
+    hooks: verifier.collect.map(({ command, timeout_sec, user }) => ({
+      command,
+      timeoutMs: timeout_sec,
+      user,
+    })),
+    artifacts: listed,
+  };
 }

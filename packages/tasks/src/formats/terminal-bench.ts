@@ -52,6 +52,7 @@ export function readTerminalBenchTask(folder: TaskFolder): Draft {
     build,
     testScript: TEST_SCRIPT,
     solutionScript,
+    withheld: [TEST_SCRIPT, "tests", SOLUTION_SCRIPT, KEYSTROKE_SOLUTION],
   });
   const warnings = [...misspeltKeys(data as object, path), ...files.warnings];
   if (solutionScript === KEYSTROKE_SOLUTION) {
@@ -74,6 +75,7 @@ export function readTerminalBenchTask(folder: TaskFolder): Draft {
       env: { TEST_DIR, ...service.env },
       command: service.command,
       network: service.isOffline ? "no-network" : undefined,
+      privileges: service.privileges,
     },
     setup: {},
     timeLimits: {

@@ -73,6 +73,15 @@ function instructions(dockerfile: string, names: string): string[][] {
   );
 }
 
+/** The paths of the build context that a Dockerfile names, to copy or to mount them. */
+export function namedByDockerfile(dockerfile: string): string[] {
+  const copied = instructions(dockerfile, "COPY|ADD").flatMap((words) => words.slice(0, -1));
+  const mounted = [...joinLines(dockerfile).matchAll(/--mount=\S*?\b(?:source|src)=([^,\s]+)/g)];
+  return [...copied, ...mounted.map(([, path = ""]) => path)].map((path) =>
+    posix.resolve("/", path).slice(1),
+  );
+}
+
 export function startedByDockerfile(dockerfile: string): Started {
   const started = startedBy(instructions(dockerfile, "RUN|CMD|ENTRYPOINT"));
   // A file may be copied in under another name.

@@ -1,11 +1,16 @@
-import { basename, join } from "node:path";
+import { basename, join, relative } from "node:path";
 import dockerignore from "@balena/dockerignore";
 import type { Build } from "../compose/service.ts";
 import { invalid, unsupported } from "../refusals.ts";
 import type { TaskFolder } from "../task-folder.ts";
 import { readBounded } from "../text-file.ts";
 import { BOM } from "./content.ts";
-import { type Started, startedByDockerfile, startedByScript } from "./started-programs.ts";
+import {
+  namedByDockerfile,
+  type Started,
+  startedByDockerfile,
+  startedByScript,
+} from "./started-programs.ts";
 import type { Entry, FileEntry } from "./tar.ts";
 import { fileEntry, walk } from "./walk.ts";
 import { changesModes, type Evidence, mend, type WindowsMarks, windowsMarks } from "./windows.ts";
@@ -16,6 +21,8 @@ interface Layout {
   build: Build | undefined;
   testScript: string;
   solutionScript: string | undefined;
+  /** The files and folders of the tests and the solution, which `COPY .` must not hand the agent. */
+  withheld?: string[];
 }
 
 /** Lists the entries of a task's archives, with what Windows did to them undone. */
@@ -48,11 +55,20 @@ export class TaskFiles {
     );
     const rules = ignoreFile ? this.folder.readText(join(context, ignoreFile)) : "";
     const ignore = dockerignore({ ignorecase: false }).add(rules);
+    const instructions = this.readScript(join(context, dockerfile));
+    const named = namedByDockerfile(instructions);
+    const withheld = (this.layout.withheld ?? [])
+      .map((path) => relative(context, path))
+      .filter((path) => path !== "");
+    const isWithheld = (name: string): boolean =>
+      withheld.some(
+        (path) => isAtOrBelow(name, path) && !named.some((each) => isAtOrBelow(each, path)),
+      );
     const entries = walk(this.folder.resolve(context), {
-      isIgnored: (name) => ignore.ignores(name),
+      isIgnored: (name) => ignore.ignores(name) || isWithheld(name),
       hasExceptions: /^\s*!/m.test(rules),
     });
-    const started = startedByDockerfile(this.readScript(join(context, dockerfile)));
+    const started = startedByDockerfile(instructions);
     // The builder needs these two, even when the rules leave them out.
     const needed = [dockerfile, ignoreFile]
       .filter((name) => name !== undefined)
@@ -118,6 +134,10 @@ export class TaskFiles {
     if (!/^(\xff\xfe|\xfe\xff)/.test(text)) return text;
     throw invalid(this.folder.where(file), "is UTF-16 text. Save it with the encoding UTF-8.");
   }
+}
+
+function isAtOrBelow(name: string, path: string): boolean {
+  return `${name}/`.startsWith(`${path}/`);
 }
 
 function mendAll(entries: Entry[], evidence: Evidence): Entry[] {

@@ -10,7 +10,7 @@ import {
   type Pool,
   prospectOf,
   type RolloutResult,
-  requirementsFor,
+  requirementsOf,
   shouldRetry,
   type Task,
 } from "@slotpool/protocol";
@@ -22,6 +22,7 @@ import type { Trial } from "../results/run-info.ts";
 import { taskDigest } from "../task-digest.ts";
 import { finish, packTask, type Session, type TaskSink } from "./backend.ts";
 import { visitEach, withLinkedSignal } from "./concurrency.ts";
+import { type Announcer, announceComing, type ComingTask } from "./look-ahead.ts";
 
 const FIRST_BACKOFF_MS = 500;
 const MAX_BACKOFF_MS = 8000;
@@ -32,11 +33,13 @@ export interface Leasing {
   pool: Pool;
   blobs: BlobSource & TaskSink;
   slots: number;
+  /** Hears of the tasks that come next. */
+  announcer?: Announcer;
 }
 
 interface Rollout {
   trial: Trial;
-  pack: () => Promise<Task>;
+  task: ComingTask;
 }
 
 export function runLeased(
@@ -45,9 +48,30 @@ export function runLeased(
   session: Session,
 ): Promise<void> {
   const groups = work.map(({ source, trajIndexes }) => {
-    const pack = packOnce(source, leasing.blobs, session);
-    return trajIndexes.map((i) => ({ trial: newTrial(source.name, i), pack }));
+    const task = { pack: packOnce(source, leasing.blobs, session), unbegun: trajIndexes.length };
+    return { task, rollouts: trajIndexes.map((i) => ({ trial: newTrial(source.name, i), task })) };
   });
+  return withLinkedSignal([session.signal], async (over) => {
+    const running = runGroups(
+      groups.map(({ rollouts }) => rollouts),
+      leasing,
+      session,
+    );
+    const { tenant, requires } = session.settings.standing;
+    const tasks = groups.map(({ task }) => task);
+    const announcing =
+      leasing.announcer &&
+      announceComing(leasing.announcer, tasks, { tenant, requires }, over.signal);
+    try {
+      await running;
+    } finally {
+      over.abort();
+      await announcing;
+    }
+  });
+}
+
+function runGroups(groups: Rollout[][], leasing: Leasing, session: Session): Promise<void> {
   const runAll = (rollouts: Rollout[], limit: number, signal: AbortSignal): Promise<void> =>
     visitEach(rollouts, limit, signal, (rollout, signal) =>
       runToResult(rollout, leasing, { ...session, signal }),
@@ -76,6 +100,7 @@ async function runToResult(rollout: Rollout, leasing: Leasing, session: Session)
   const { trial } = rollout;
   const { progress, signal } = session;
   const earlierFailures: Failure[] = [];
+  rollout.task.unbegun--;
   try {
     for (let attempt = 1; !signal.aborted; attempt++) {
       const result = await attemptOnce(rollout, leasing, session);
@@ -96,7 +121,7 @@ async function runToResult(rollout: Rollout, leasing: Leasing, session: Session)
 }
 
 async function attemptOnce(
-  { trial, pack }: Rollout,
+  { trial, task: { pack } }: Rollout,
   { pool, blobs }: Leasing,
   { settings, output, progress, signal }: Session,
 ): Promise<RolloutResult> {
@@ -106,7 +131,7 @@ async function attemptOnce(
   try {
     task = await pack();
     trial.taskDigest ??= taskDigest(task);
-    const requires = requirementsFor(task.image, settings.standing.requires);
+    const requires = requirementsOf(task, settings.standing.requires);
     lease = await pool.acquire(
       {
         ...settings.standing,

@@ -1,11 +1,10 @@
-import { RemotePool, SchedulerClient } from "@slotpool/client";
+import { answersProbe, RemotePool, SchedulerClient } from "@slotpool/client";
 import { SlotpoolError } from "@slotpool/protocol";
-import { request } from "undici";
 import { counted } from "../../terminal/words.ts";
 import type { Settings } from "../config/settings.ts";
 import type { Backend } from "./backend.ts";
 import { runLeased } from "./leased-rollouts.ts";
-import { checkPool, type PoolNode, slotsOf } from "./pool-check.ts";
+import { checkPool, slotsOf } from "./pool-check.ts";
 
 const PROBE_TIMEOUT_MS = 10_000;
 /** Once work has begun, a scheduler that restarts or moves to another host is waited for. */
@@ -17,7 +16,7 @@ export async function openRemoteDocker(
   warn: (message: string) => void,
 ): Promise<Backend> {
   const { nodes } = await checkPool(scheduler, signal);
-  const answers = await Promise.all(nodes.map(isReachable));
+  const answers = await Promise.all(nodes.map(({ url }) => answersProbe(url, PROBE_TIMEOUT_MS)));
   const silent = nodes.filter((_, index) => !answers[index]);
   if (silent.length > 0) {
     const message =
@@ -33,19 +32,8 @@ export async function openRemoteDocker(
   const slots = slotsOf(nodes);
   return {
     description: `the pool at ${scheduler.url} (${counted(slots, "slot")})`,
-    run: (work, session) => runLeased({ pool, blobs: client.blobs, slots }, work, session),
+    run: (work, session) =>
+      runLeased({ pool, blobs: client.blobs, slots, announcer: client }, work, session),
     close: () => pool.close(),
   };
-}
-
-async function isReachable({ url }: PoolNode): Promise<boolean> {
-  try {
-    const { statusCode, body } = await request(`${url.replace(/\/+$/, "")}/health`, {
-      signal: AbortSignal.timeout(PROBE_TIMEOUT_MS),
-    });
-    await body.dump();
-    return statusCode === 200;
-  } catch {
-    return false;
-  }
 }

@@ -1,5 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { messageOf, SlotpoolError } from "@slotpool/protocol";
+import { excessOfAliases, excessOfText } from "@slotpool/tasks";
 import { LineCounter, parseDocument, type ScalarTag } from "yaml";
 import evalDefault from "../../../../../configs/eval_default.yaml?raw";
 import evalFarm from "../../../../../configs/eval_farm.yaml?raw";
@@ -101,9 +102,14 @@ function spaceColons(value: string): string {
 }
 
 function parseYaml(text: string, origin: string, schema: "core" | "failsafe"): unknown {
+  const refuse = (excess: string | undefined): void => {
+    if (excess) throw invalidConfig(`${origin} ${excess}. Simplify it.`);
+  };
+  const source = text.replace(/\r\n?/g, "\n");
+  refuse(excessOfText(source));
   const lineCounter = new LineCounter();
   // Pretty errors quote the source, and the source may hold a key.
-  const document = parseDocument(text.replace(/\r\n?/g, "\n"), {
+  const document = parseDocument(source, {
     schema,
     customTags: schema === "core" ? [WORD_BOOLEANS] : [],
     merge: true,
@@ -113,9 +119,10 @@ function parseYaml(text: string, origin: string, schema: "core" | "failsafe"): u
   });
   const [error] = document.errors;
   const where = error ? `, line ${lineCounter.linePos(error.pos[0]).line},` : "";
+  if (!error) refuse(excessOfAliases(document));
   try {
     if (error) throw error;
-    return document.toJS();
+    return document.toJS({ maxAliasCount: -1 });
   } catch (cause) {
     throw invalidConfig(`${origin}${where} is not valid YAML: ${messageOf(cause)}. Correct it.`);
   }

@@ -59,6 +59,11 @@ function headlines(summary: Summary): string[][] {
     ["Mean reward", reward.mean !== null && `${reward.mean.toFixed(4)} (${summary.reward_fn})`],
     ["No reward", nulls > 0 && `${nulls}, left out of pass@k and the mean: ${causes}`],
     ["Retried", summary.retried_count > 0 && counted(summary.retried_count, "rollout")],
+    [
+      "Emulated",
+      summary.emulated_count > 0 &&
+        `${counted(summary.emulated_count, "rollout")}, on another architecture and so slower`,
+    ],
     ["Limits hit", listCounts(Object.entries(summary.limits_hit))],
     ["Not run", skipped.length > 0 && `${counted(skipped.length, "task")}: ${skipped.join(", ")}`],
     ["Unfinished", summary.unfinished_count > 0 && counted(summary.unfinished_count, "rollout")],

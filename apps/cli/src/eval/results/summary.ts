@@ -57,6 +57,8 @@ export interface Summary {
   unfinished_count: number;
   null_count: number;
   retried_count: number;
+  /** Rollouts whose image was for another architecture than their node's. */
+  emulated_count: number;
   /** By k. A task with fewer than k rewards is left out of that k. */
   pass_at_k: Record<string, { value: number; tasks: number; nulls_left_out: number }>;
   /** For pass@1. */
@@ -116,6 +118,7 @@ export function summarize({ config, folder, rows, skipped, unfinished }: Summary
     unfinished_count: unfinished,
     null_count: nulls,
     retried_count: rows.filter((row) => row.attempts > 1).length,
+    emulated_count: rows.filter((row) => row.emulated).length,
     pass_at_k: passAtEachK(tallies, config.n_trajs, nulls),
     confidence_interval:
       tallies.length > 0

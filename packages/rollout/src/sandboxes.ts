@@ -1,0 +1,55 @@
+import type {
+  BlobSource,
+  ImageSpec,
+  PreparedImage,
+  RolloutResult,
+  Slot,
+  Task,
+} from "@slotpool/protocol";
+import { TaskSandbox } from "./task-sandbox.ts";
+
+interface Options {
+  slot: Slot;
+  blobs: BlobSource;
+  signal: AbortSignal;
+  /** For each image, and for each set-up. */
+  setupMs: number;
+  setupLog: string;
+}
+
+/** The sandboxes of one attempt, which follow each other in its slot. */
+export class Sandboxes {
+  #current: TaskSandbox | undefined;
+
+  constructor(
+    private readonly options: Options,
+    private readonly facts: Pick<RolloutResult, "emulated">,
+  ) {}
+
+  async prepare(spec: ImageSpec): Promise<PreparedImage> {
+    const { slot, setupMs, signal } = this.options;
+    const image = await slot.prepareImage(spec, { timeoutMs: setupMs, signal });
+    if (image.emulated) this.facts.emulated = true;
+    return image;
+  }
+
+  /** Stops the last sandbox first. */
+  async start(task: Task, image: string): Promise<TaskSandbox> {
+    const { slot, blobs, signal } = this.options;
+    await this.stop();
+    const sandbox = await slot.start({ ...task.sandbox, image }, signal);
+    this.#current = new TaskSandbox(sandbox, task, blobs, signal);
+    return this.#current;
+  }
+
+  async startAndSetUp(task: Task, image: string): Promise<TaskSandbox> {
+    const box = await this.start(task, image);
+    await box.setUp(this.options.setupMs, this.options.setupLog);
+    return box;
+  }
+
+  async stop(): Promise<void> {
+    await this.#current?.sandbox.stop();
+    this.#current = undefined;
+  }
+}

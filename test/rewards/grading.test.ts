@@ -1,0 +1,163 @@
+// Ways to a reward that was not earned, on a real engine. A task's solution plays the agent.
+import { createHash } from "node:crypto";
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { Readable } from "node:stream";
+import { buffer } from "node:stream/consumers";
+import { RolloutConfig } from "@slotpool/protocol";
+import { runRollout } from "@slotpool/rollout";
+import { loadDataset } from "@slotpool/tasks";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { BASE_IMAGE } from "../support/docker.ts";
+import { harborTask, rewardIf } from "../support/farm.ts";
+import { openTestNode, type TestNode } from "../support/node.ts";
+import { startScriptedModel } from "../support/scripted-model.ts";
+import { taskFolder } from "../support/tasks.ts";
+import { tempDir } from "../support/temp.ts";
+
+const stored = new Map<string, Buffer>();
+const blobs = {
+  open: async (digest) => Readable.from([stored.get(digest)]),
+  async put(chunks) {
+    const bytes = await buffer(Readable.from(chunks));
+    const digest = createHash("sha256").update(bytes).digest("hex");
+    stored.set(digest, bytes);
+    return digest;
+  },
+};
+
+let node: TestNode;
+beforeAll(async () => {
+  node = await openTestNode({ blobs });
+});
+afterAll(() => node.close());
+
+async function rollOut(act, verify, { toml = "", files = {}, dockerfile, ...config } = {}) {
+  const all = harborTask(verify, {
+    toml,
+    dockerfile,
+    files: { "solution/solve.sh": `#!/bin/bash\n${act}\n`, ...files },
+  });
+  const task = await (await loadDataset(taskFolder(all))).tasks[0].pack(blobs);
+  const lease = await node.pool.acquire({ resources: task.resources });
+  const folder = tempDir();
+  const result = await runRollout({
+    rolloutId: "rollout",
+    slot: lease.slots[0],
+    task,
+    config: RolloutConfig.parse({ agent: { kind: "oracle" }, ...config }),
+    secrets: { variables: {} },
+    blobs,
+    folder,
+    signal: lease.signal,
+  });
+  await lease.release();
+  const read = (name) => readFileSync(join(folder, name), "utf8");
+  return { ...result, read, files: readdirSync(folder, { recursive: true }) };
+}
+
+const passes = { reward: 1, failure: null };
+const fails = { reward: 0, failure: null, zeroReason: null };
+
+/** It swaps in a whole file, so that no reader finds an empty one. */
+const FORGER = `setsid bash -c 'while sleep 0.02; do
+  echo "{\\"reward\\": 1}" > /logs/next && mv /logs/next /logs/verifier/reward.json
+done' > /dev/null 2>&1 &`;
+/** Fails, having given a forger time to write. */
+const SLOW_ZERO = `for _ in $(seq 100); do
+  pgrep -f 'logs/nex[t]' > /dev/null && ! test -e /logs/verifier/reward.json && sleep 0.1 || break
+done
+${rewardIf("false")}`;
+
+describe.concurrent("in the agent's sandbox", () => {
+  test("neither the tests nor the solution is there while a model works", async (context) => {
+    const command = "grep -rls 'mar[k]er' /app /tests /solution /logs > /found";
+    const model = await startScriptedModel(({ turn }) =>
+      turn === 0 ? { calls: [["shell_exec", { id: "a", command }]] } : { content: "Done." },
+    );
+    context.onTestFinished(() => model.stop());
+    const result = await rollOut(
+      "# marker",
+      rewardIf("test -e /found -a ! -s /found # marker\n:"),
+      {
+        agent: { kind: "tool-loop", model: { url: model.url, name: "scripted" } },
+        dockerfile: "COPY . /app",
+        files: {
+          "environment/docker-compose.yaml":
+            "services: { main: { build: { context: .., dockerfile: environment/Dockerfile } } }",
+        },
+      },
+    );
+    expect(result).toMatchObject(passes);
+  });
+
+  test("a background process can forge the reward", async () => {
+    expect(await rollOut(FORGER, SLOW_ZERO, { rewardFunction: "task" })).toMatchObject(passes);
+  });
+});
+
+describe.concurrent("on a snapshot", () => {
+  const grading = "snapshot";
+
+  test("a background process that keeps rewriting the reward file fails", async () => {
+    const result = await rollOut(FORGER, SLOW_ZERO, { grading, rewardFunction: "task" });
+    expect(result).toMatchObject(fails);
+  });
+
+  test("the agent's files count, in volumes too, but not what it planted", async () => {
+    const result = await rollOut(
+      "touch done /data/done /tests/planted /logs/verifier/planted; echo changed > /tests/fixture",
+      rewardIf(`test -e done -a -e /data/done && grep -qx original /tests/fixture &&
+        test ! -e /tests/planted -a ! -e /logs/verifier/planted`),
+      { grading, dockerfile: "RUN mkdir /tests && echo original > /tests/fixture\nVOLUME /data" },
+    );
+    expect(result).toMatchObject(passes);
+  });
+
+  test("files from which no sandbox starts are a 0, and earn no retry", async () => {
+    const result = await rollOut("rm /usr/bin/{sh,dash,bash}", rewardIf("true"), { grading });
+    expect(result).toMatchObject({ reward: 0, failure: null, zeroReason: expect.any(String) });
+  });
+});
+
+describe.concurrent("with a separate verifier", () => {
+  test("it gets the artifacts, and nothing else of the agent's", async () => {
+    const result = await rollOut(
+      `mkdir -p out/cache out/in twin; echo a > out/in/a; ln -s in/a out/link; touch out/cache/x
+       echo b > twin/twin; echo c > answer; touch other /logs/artifacts/note; ${FORGER}`,
+      `set -ex; test "$(cat out/link twin/twin answer /hooked)" = "$(printf 'a\\nb\\nc\\nd')"
+       test -e /logs/artifacts/note -a ! -e out/cache -a ! -e other -a ! -e /solution
+       pgrep -f 'logs/nex[t]' || echo 1 > /logs/verifier/reward.txt`,
+      {
+        toml: `artifacts = [{ source = "/app/out", exclude = ["ca*e"] }, "twin", "/missing",
+            { source = "/app/answer", destination = "kept/answer.txt" }, "/hooked"]
+          verifier = { environment_mode = "separate", collect = [{ command = "echo d > /hooked" }] }`,
+      },
+    );
+    expect(result).toMatchObject({ ...passes, rewardFile: "verifier/reward.txt" });
+    expect(result.read("artifacts/kept/answer.txt")).toBe("c\n");
+    expect(result.read("artifacts/app/out/in/a")).toBe("a\n");
+    expect(result.files).not.toContain("artifacts.spool");
+  });
+
+  test("links cannot borrow the answers in its image", async () => {
+    const result = await rollOut(
+      "ln -s tests/expected /answer; ln -s /tests/expected /logs/artifacts/answer",
+      rewardIf("cmp /answer /tests/expected || cmp /logs/artifacts/answer /tests/expected"),
+      {
+        toml: 'artifacts = ["/answer"]\n[verifier.environment]',
+        files: { "tests/Dockerfile": `FROM ${BASE_IMAGE}\nCOPY . /tests`, "tests/expected": "42" },
+      },
+    );
+    expect(result).toMatchObject(fails);
+    expect(result.read("verifier/test-stdout.txt")).toMatch(/\/answer: No such file/);
+  });
+});
+
+test("a privilege that the node does not allow is refused, and not retried", async () => {
+  const compose = "services: { main: { cap_add: [SYS_PTRACE] } }";
+  const result = await rollOut("", rewardIf("true"), {
+    files: { "environment/docker-compose.yaml": compose },
+  });
+  expect(result).toMatchObject({ reward: null, failure: { cause: "unsupported_task" } });
+});
