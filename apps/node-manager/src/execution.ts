@@ -67,8 +67,8 @@ export class Execution implements Work {
         sent[stream] += bytes.length;
         await send({ stream, base64: bytes.toString("base64") });
       } else if (this.#finished) {
-        const { outcome, exitCode, stdout, stderr, durationMs } = await this.#command.result;
-        return { outcome, exitCode, stdout: gapIn(stdout), stderr: gapIn(stderr), durationMs };
+        const { stdout, stderr, ...ending } = await this.#command.result;
+        return { ...ending, stdout: gapIn(stdout), stderr: gapIn(stderr) };
       } else {
         await once(this.#news, "news", { signal });
       }

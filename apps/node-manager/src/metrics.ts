@@ -22,6 +22,19 @@ export function measure(app: Server, node: Node, registry: Registry): (started: 
   gauge("slots_held", "Slots that a lease holds.", (state) => state.holdings.length);
   gauge("starts_in_flight", "Sandboxes that are starting.", (state) => state.startsInFlight);
   gauge("healthy", "1 if the node can take work.", (state) => Number(state.problem === null));
+  gauge("warm_sandboxes", "Sandboxes that are started ahead of need.", ({ warm = [] }) =>
+    warm.reduce((sum, { count }) => sum + count, 0),
+  );
+  new Counter({
+    name: `${PREFIX}warming_total`,
+    help: "Starts that found a warm sandbox or none, and warm sandboxes that went unused.",
+    labelNames: ["outcome"],
+    registers,
+    collect(): void {
+      this.reset();
+      for (const [outcome, count] of Object.entries(node.warmCounts)) this.inc({ outcome }, count);
+    },
+  });
 
   const requests = new Histogram({
     name: `${PREFIX}request_duration_seconds`,

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { SchedulerClient } from "@slotpool/client";
+import { SchedulerClient, splitUrls } from "@slotpool/client";
 import type { Node } from "@slotpool/node";
 import {
   type ApiKey,
@@ -28,6 +28,7 @@ export interface Membership {
 /** Keeps the scheduler told of a node's state, and ends the leases that it says are over. */
 export class Reporter {
   #intervalMs = DEFAULT_INTERVAL_MS;
+  #poolHosts: string[] = [];
   #isFailing = false;
   #isStopping = false;
   #reporting: Promise<void> | undefined;
@@ -41,7 +42,9 @@ export class Reporter {
     private readonly node: Node,
     private membership: Membership,
     private readonly logger: Logger,
-  ) {}
+  ) {
+    this.#protectPool();
+  }
 
   /** Throws unless the scheduler accepts the first report. No later failure stops the reports. */
   async start(): Promise<void> {
@@ -126,6 +129,14 @@ export class Reporter {
       });
     }
     this.#intervalMs = reply.nextReportMs;
+    this.node.expect(reply.ahead ?? []);
+    this.#poolHosts = reply.poolHosts ?? this.#poolHosts;
+    this.#protectPool();
+  }
+
+  #protectPool(): void {
+    const { schedulerUrl, url } = this.membership;
+    void this.node.protect([...splitUrls(schedulerUrl), url, ...this.#poolHosts]);
   }
 
   #state(): NodeReport {

@@ -13,6 +13,10 @@ export const Settings = z.object({
   defaultCpus: z.number().min(0.01).default(1),
   defaultMemoryMiB: z.int().min(6).default(2048),
   pidLimit: z.int().min(32).default(4096),
+  diskLimitMiB: z.int().min(1).optional(),
+  warmSlots: z.int().min(0).max(MAX_SLOTS).optional(),
+  startsAtOnce: z.int().min(1).optional(),
+  runtime: z.string().min(1).optional(),
   labels: Labels.optional(),
 });
 export type Settings = z.infer<typeof Settings>;
@@ -27,7 +31,7 @@ export function defaultLimits(host: Omit<Host, "nowMs">, settings: Settings): Re
 
 export function capacityOf(host: Omit<Host, "nowMs">, settings: Settings): NodeCapacity {
   const { cpus, memoryMiB, architecture } = host;
-  const { cpuOvercommit, memoryOvercommit, labels } = settings;
+  const { cpuOvercommit, memoryOvercommit, labels, warmSlots } = settings;
   const each = defaultLimits(host, settings);
   const fitting = Math.min(
     (cpus * cpuOvercommit) / each.cpus,
@@ -42,7 +46,13 @@ export function capacityOf(host: Omit<Host, "nowMs">, settings: Settings): NodeC
     memoryOvercommit,
     architecture,
     labels,
+    warmSlots,
   };
+}
+
+/** More starts at once would only take CPU from the sandboxes that run. */
+export function startsAtOnce(host: Pick<Host, "cpus">, settings: Settings): number {
+  return settings.startsAtOnce ?? Math.min(16, Math.max(4, host.cpus));
 }
 
 /** Which limit these sandboxes, taken together, would go over. */

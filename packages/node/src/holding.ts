@@ -7,11 +7,11 @@ import {
   type SlotGrant,
   SlotpoolError,
 } from "@slotpool/protocol";
-import type { Images } from "./images.ts";
+import type { Images } from "./images/index.ts";
 import type { Sandboxes, Start } from "./sandboxes.ts";
 import type { HeldSlot } from "./types.ts";
 import { parse } from "./util/parse.ts";
-import { Scope, sharedController } from "./util/waits.ts";
+import { onAbort, Scope, sharedController } from "./util/waits.ts";
 
 /** One lease's hold on one slot. */
 export class Holding implements HeldSlot {
@@ -19,6 +19,7 @@ export class Holding implements HeldSlot {
   readonly #images: Images;
   readonly #sandboxes: Sandboxes;
   readonly #controller = sharedController();
+  readonly #pinned = new Set<string>();
   #isStarting = false;
   readonly signal = this.#controller.signal;
 
@@ -33,10 +34,18 @@ export class Holding implements HeldSlot {
     options: { timeoutMs: number; signal?: AbortSignal },
   ): Promise<PreparedImage> {
     using scope = new Scope(this.signal, options.signal);
-    return await this.#images.prepare(image, {
+    const ready = await this.#images.prepare(image, {
       timeoutMs: options.timeoutMs,
       signal: scope.signal,
     });
+    this.#sandboxes.warm.noteImage(ready);
+    // It must still be there for the start, however long that is in coming.
+    if (!this.#pinned.has(ready.id)) {
+      this.#pinned.add(ready.id);
+      const pin = this.#images.pin(ready.id);
+      onAbort(this.signal, () => pin[Symbol.dispose]());
+    }
+    return ready;
   }
 
   start(spec: SandboxSpec, signal?: AbortSignal, limits: Resources = {}): Promise<Sandbox> {

@@ -2,10 +2,18 @@ import { randomBytes } from "node:crypto";
 import { existsSync } from "node:fs";
 import { mkdir, open, readFile, rename } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { Id, messageOf, SandboxEnd, SlotGrant, SlotpoolError } from "@slotpool/protocol";
+import {
+  Id,
+  messageOf,
+  NetworkPolicy,
+  SandboxEnd,
+  SlotGrant,
+  SlotpoolError,
+} from "@slotpool/protocol";
 import { z } from "zod";
 import { Disk } from "./health/disk.ts";
 import { lockFolder } from "./lock.ts";
+import { NetworkRecord } from "./network/types.ts";
 import { ignore } from "./util/waits.ts";
 
 const JOURNAL_VERSION = 1;
@@ -19,6 +27,11 @@ const SandboxRecord = z.object({
   workdir: z.string(),
   /** The pid of each program whose terminal the node is connected to. */
   terminals: z.array(z.int().positive()),
+  image: z.string().optional(),
+  cores: z.object({ ids: z.array(z.int()), cpus: z.number() }).optional(),
+  network: NetworkRecord.optional(),
+  /** Those that its holder may set. */
+  policies: z.array(NetworkPolicy).optional(),
   end: SandboxEnd.optional(),
 });
 export type SandboxRecord = z.infer<typeof SandboxRecord>;

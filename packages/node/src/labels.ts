@@ -7,4 +7,6 @@ export const LABELS = {
   ownerProcess: "slotpool.owner-process",
 } as const;
 
+export const SNAPSHOT_REPOSITORY = "slotpool-snapshot";
+
 export const containerNameOf = (sandboxId: string): string => `slotpool-${sandboxId}`;

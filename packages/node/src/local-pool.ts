@@ -3,6 +3,7 @@ import {
   type AcquireOptions,
   type Lease,
   LeaseRequest,
+  MAX_AHEAD,
   type Pool,
   type SlotGrant,
   SlotpoolError,
@@ -107,6 +108,13 @@ export class LocalPool implements Pool {
       waiter.told = { place, reason };
       waiter.onWait?.(waiter.told);
     }
+    this.#node.expect(
+      [...this.#line]
+        .slice(0, MAX_AHEAD)
+        .flatMap(({ request: { expects, resources, slots } }) =>
+          expects ? { ...expects, resources, count: slots } : [],
+        ),
+    );
   }
 
   #reasonToWait({ request }: Waiter): string | undefined {

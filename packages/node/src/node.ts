@@ -2,18 +2,21 @@ import { setTimeout as sleep } from "node:timers/promises";
 import {
   type BlobSource,
   type ImageSpec,
+  MAX_REPORTED_IMAGES,
   messageOf,
   type NodeCapacity,
   type NodeState,
   type PreparedImage,
+  type Prospect,
   type Sandbox,
   SlotGrant,
 } from "@slotpool/protocol";
 import type { Inheritance } from "./adoption.ts";
 import { assertFits, Settings } from "./capacity.ts";
 import { Holding, leaseEnded } from "./holding.ts";
-import type { Images } from "./images.ts";
+import type { Images } from "./images/index.ts";
 import type { Journal } from "./journal.ts";
+import type { Networks } from "./network/index.ts";
 import { type Reaper, SWEEP_TIMEOUT_MS } from "./reaper.ts";
 import type { Sandboxes } from "./sandboxes.ts";
 import type { HeldSlot, Node, NodeLogger } from "./types.ts";
@@ -31,6 +34,8 @@ interface Parts {
   reaper: Reaper;
   sandboxes: Sandboxes;
   images: Images;
+  networks: Networks;
+  notEnforced: string[];
   logger: NodeLogger | undefined;
 }
 
@@ -38,16 +43,21 @@ interface Parts {
 export class DockerNode implements Node {
   readonly id: string;
   readonly adopted: Node["adopted"];
+  readonly images: Images;
+  readonly warmCounts: Node["warmCounts"];
   readonly #parts: Parts;
   readonly #holders = new Map<number, { holding: Holding; journalled: Promise<void> }>();
   /** A slot's fence refuses an ended lease too, but only on the slots that the lease had shown. */
   readonly #endedLeases = new Recent<string>(ENDED_LEASES.maxEntries, ENDED_LEASES.maxAgeMs);
   readonly #expiryTimer = setInterval(() => this.#endExpired(), EXPIRY_CHECK_MS).unref();
+  #protected = { hosts: "", done: Promise.resolve() };
   #isDraining = false;
   #closed: Promise<void> | undefined;
 
   constructor(parts: Parts, inheritance: Inheritance[]) {
     this.id = parts.journal.nodeId;
+    this.images = parts.images;
+    this.warmCounts = parts.sandboxes.warm.counts;
     this.#parts = parts;
     for (const { holding } of parts.journal.slots.values()) {
       if (holding) this.#hold(holding.grant, Promise.resolve());
@@ -65,14 +75,32 @@ export class DockerNode implements Node {
   }
 
   state(): NodeState {
-    const { capacity, sandboxes } = this.#parts;
+    const { capacity, sandboxes, notEnforced } = this.#parts;
     return {
       nodeId: this.id,
       capacity: { ...capacity },
       problem: this.#problem()?.slice(0, 1000) ?? null,
       holdings: [...this.#holders.values()].map(({ holding }) => holding.grant),
       startsInFlight: sandboxes.startsInFlight,
+      notEnforced: notEnforced.map((sentence) => sentence.slice(0, 1000)),
+      images: this.images.held().slice(0, MAX_REPORTED_IMAGES),
+      warm: sandboxes.warm.report(),
     };
+  }
+
+  expect(prospects: readonly Prospect[]): void {
+    this.#parts.sandboxes.warm.expect(prospects);
+  }
+
+  protect(hosts: string[]): Promise<void> {
+    const { networks, logger } = this.#parts;
+    if (hosts.join() === this.#protected.hosts) return this.#protected.done;
+    const done = networks.protect(hosts).catch((error: unknown) => {
+      this.#protected.hosts = "";
+      logger?.warn({ error: messageOf(error) }, "could not close the pool's hosts to sandboxes");
+    });
+    this.#protected = { hosts: hosts.join(), done };
+    return done;
   }
 
   async slot(unchecked: SlotGrant): Promise<HeldSlot> {
@@ -117,16 +145,17 @@ export class DockerNode implements Node {
 
   drain(): void {
     this.#isDraining = true;
+    this.#parts.sandboxes.warm.close();
   }
 
   leave(): Promise<void> {
     if (!this.#parts.journal.isDurable) return this.close();
-    this.#closed ??= this.#shutDown(this.#leaveSandboxes());
+    this.#closed ??= this.#shutDown(this.#leaveSandboxes(), "leave");
     return this.#closed;
   }
 
   close(): Promise<void> {
-    this.#closed ??= this.#shutDown(this.#endEveryLease());
+    this.#closed ??= this.#shutDown(this.#endEveryLease(), "close");
     return this.#closed;
   }
 
@@ -226,8 +255,9 @@ export class DockerNode implements Node {
     if (count > 0) logger?.info({ count }, "left sandboxes running for the next start to adopt");
   }
 
-  async #shutDown(letGo: Promise<void>): Promise<void> {
-    const { journal, reaper, sandboxes, logger } = this.#parts;
+  async #shutDown(letGo: Promise<void>, how: "leave" | "close"): Promise<void> {
+    const { journal, reaper, sandboxes, networks, logger } = this.#parts;
+    sandboxes.warm.close();
     clearInterval(this.#expiryTimer);
     await letGo;
     using scope = new Scope().abortAfter(SWEEP_TIMEOUT_MS, () => new Error("it took too long"));
@@ -243,6 +273,7 @@ export class DockerNode implements Node {
     }
     reaper.stop();
     sandboxes.health.close();
+    await Promise.all([networks[how](), this.images.close()]);
     await journal.close();
   }
 

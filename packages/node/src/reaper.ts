@@ -1,7 +1,9 @@
 import { messageOf } from "@slotpool/protocol";
 import { listContainers, removeContainer } from "./engine/containers.ts";
 import { type Engine, hasStatus } from "./engine/engine.ts";
-import { LABELS } from "./labels.ts";
+import { removeImageName } from "./engine/images.ts";
+import { listLabelledImages } from "./engine/snapshots.ts";
+import { LABELS, SNAPSHOT_REPOSITORY } from "./labels.ts";
 import { ownerHost, ownerIsDead } from "./owner.ts";
 import type { NodeLogger } from "./types.ts";
 import { Gate } from "./util/gate.ts";
@@ -12,7 +14,7 @@ export const SWEEP_TIMEOUT_MS = 120_000;
 const MAX_REMOVALS = 8;
 const RETRY_DELAY_MS = { first: 100, longest: 5000 };
 
-/** Removes containers, a few at a time, and keeps trying for as long as the node is open. */
+/** Removes containers and snapshots, a few at a time, and keeps trying for as long as the node is open. */
 export class Reaper {
   readonly #engine: Engine;
   readonly #logger: NodeLogger | undefined;
@@ -41,6 +43,28 @@ export class Reaper {
       }
       await pause(delayMs, signal);
       delayMs = Math.min(2 * delayMs, RETRY_DELAY_MS.longest);
+    }
+  }
+
+  /** Resolves once no container needs the image and it is gone, or the reaper has been stopped. */
+  async removeImage(name: string): Promise<void> {
+    const { signal } = this.#stopped;
+    let delayMs = RETRY_DELAY_MS.first;
+    while (!signal.aborted && !(await removeImageName(this.#engine, name).catch(() => false))) {
+      await pause(delayMs, signal);
+      delayMs = Math.min(2 * delayMs, RETRY_DELAY_MS.longest);
+    }
+  }
+
+  /** Begins to remove the snapshots of a node's last process, and of dead ephemeral nodes. */
+  async sweepSnapshots(nodeId: string): Promise<void> {
+    const list = (label: string): ReturnType<typeof listLabelledImages> =>
+      listLabelledImages(this.#engine, label, this.#stopped.signal);
+    const own = await list(`${LABELS.node}=${nodeId}`);
+    const owned = await list(`${LABELS.ownerHost}=${ownerHost()}`);
+    const orphans = owned.filter(({ labels }) => ownerIsDead(labels));
+    for (const name of [...own, ...orphans].flatMap(({ names }) => names)) {
+      if (name.startsWith(`${SNAPSHOT_REPOSITORY}:`)) void this.removeImage(name);
     }
   }
 

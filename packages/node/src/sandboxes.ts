@@ -9,19 +9,26 @@ import {
   SlotpoolError,
 } from "@slotpool/protocol";
 import type { Inheritance } from "./adoption.ts";
-import { limitExceeded } from "./capacity.ts";
 import { recover } from "./commands/recover.ts";
 import { ShellPool } from "./commands/shell-pool.ts";
 import { Health, type HealthOptions } from "./health/health.ts";
 import type { Journal } from "./journal.ts";
-import { containerNameOf, LABELS } from "./labels.ts";
+import { LABELS } from "./labels.ts";
 import type { Reaper } from "./reaper.ts";
-import { Container } from "./sandbox/container.ts";
-import { launch, startFailure } from "./sandbox/launch.ts";
+import { type Occupant, Room } from "./room.ts";
+import {
+  type Launched,
+  Launcher,
+  type LauncherParts,
+  type LaunchRequest,
+  startFailure,
+} from "./sandbox/launch.ts";
 import { DockerSandbox } from "./sandbox/sandbox.ts";
+import type { NodeLogger } from "./types.ts";
 import { Gate } from "./util/gate.ts";
 import { Recent } from "./util/recent.ts";
 import { abortable, deferred, ignore, onAbort, Scope } from "./util/waits.ts";
+import { WarmPool, type WarmSandbox } from "./warm.ts";
 
 /** How long a start waits for dying sandboxes to give up its slot, CPUs and memory. */
 const ROOM_TIMEOUT_MS = 300_000;
@@ -29,10 +36,12 @@ const ROOM_TIMEOUT_MS = 300_000;
 const SLOW_LAUNCH_MS = 20_000;
 const ENDED = { maxEntries: 4096, maxAgeMs: 600_000 };
 
-export interface SandboxesOptions extends HealthOptions {
+export interface SandboxesOptions extends HealthOptions, LauncherParts {
   reaper: Reaper;
   journal: Journal;
   capacity: NodeCapacity;
+  startsAtOnce: number;
+  logger: NodeLogger | undefined;
 }
 
 export interface Start {
@@ -45,110 +54,124 @@ export interface Start {
   signal: AbortSignal | undefined;
 }
 
-/** A sandbox from when it is given room until its container is gone. */
-interface Occupant {
-  grant: SlotGrant;
-  container: Container;
-  sandbox?: DockerSandbox;
-  /** Its container stays, for the node's next start. */
-  isLeft?: boolean;
-  gone: Promise<void>;
-}
+const newId = (): string => `sb-${randomBytes(8).toString("hex")}`;
+const isAlive = ({ container }: Occupant): boolean => !container.signal.aborted;
 
-/** Every sandbox of a node. None starts unless there is room for it, dying ones counted. */
+/** Every sandbox of a node. None starts unless there is room for it, dying and warm ones counted. */
 export class Sandboxes {
   readonly health: Health;
+  readonly warm: WarmPool;
   readonly #options: SandboxesOptions;
+  readonly #launcher: Launcher;
+  readonly #room: Room;
   readonly #starts: Gate;
-  readonly #occupants = new Map<string, Occupant>();
-  readonly #gone = new Recent<{ sandbox: Sandbox; grant: SlotGrant }>(ENDED.maxEntries, ENDED.maxAgeMs);
-  #roomFreed = deferred();
+  /** Starts that have no room yet. */
+  readonly #waiting = new Set<SlotGrant>();
+  readonly #gone = new Recent<Occupant>(ENDED.maxEntries, ENDED.maxAgeMs);
   #engineLost = deferred<string>();
   startsInFlight = 0;
 
   constructor(options: SandboxesOptions) {
+    const { capacity, reaper, images, startsAtOnce, logger } = options;
     this.#options = options;
-    this.#starts = new Gate(Math.min(16, Math.max(4, options.capacity.cpus)));
+    this.#launcher = new Launcher(options);
+    this.#starts = new Gate(startsAtOnce);
+    this.#room = new Room({
+      capacity,
+      reaper,
+      surroundings: () => this.health,
+      onGone: (occupant) => occupant.sandbox && this.#gone.set(occupant.id, occupant),
+    });
+    this.warm = new WarmPool({
+      images,
+      logger,
+      limits: () => ({
+        count: capacity.warmSlots ?? capacity.slots,
+        starts: Math.ceil(startsAtOnce / 2),
+      }),
+      start: (spec, resources) => this.#startWarm(spec, resources),
+    });
     this.health = new Health(options, {
+      containers: () => this.#room.all().map(({ container }) => container),
       onEvent: (event, labels) =>
-        this.#occupants.get(labels[LABELS.sandbox] ?? "")?.container.onEvent(event),
+        this.#room.get(labels[LABELS.sandbox] ?? "")?.container.onEvent(event),
       onReconnect: () => {
-        for (const { container, sandbox } of this.#occupants.values()) {
+        for (const { container, sandbox } of this.#room.all()) {
           if (sandbox) container.check().catch(ignore);
         }
+        // They may have died unheard.
+        while (this.warm.giveWay());
       },
       onLost: (problem) => {
-        for (const { container } of this.#occupants.values()) {
-          container.end("engine_failed", problem);
-        }
+        for (const { container } of this.#room.all()) container.end("engine_failed", problem);
         this.#engineLost.resolve(problem);
         this.#engineLost = deferred();
-      },
-      onDiskFull: () => {
-        for (const { container } of this.#occupants.values()) container.checkDisk().catch(ignore);
       },
     });
   }
 
   find(id: string): Sandbox | undefined {
-    return this.#occupants.get(id)?.sandbox ?? this.#gone.get(id)?.sandbox;
+    return (this.#room.get(id) ?? this.#gone.get(id))?.sandbox;
   }
 
   tenantOf(id: string): string | undefined {
-    return (this.#occupants.get(id) ?? this.#gone.get(id))?.grant.tenant;
+    return (this.#room.get(id) ?? this.#gone.get(id))?.grant?.tenant;
   }
 
-  /** Whether this sandbox may have a container. */
+  /** Whether this sandbox, or snapshot, may have a container. */
   has(id: string): boolean {
-    return this.#occupants.has(id);
+    return this.#room.get(id) !== undefined || this.#options.snapshots.has(id);
   }
 
   /** Whether a sandbox of this grant is starting or running. */
   isLive(grant: SlotGrant): boolean {
-    return this.#liveOccupant(grant) !== undefined;
+    return this.#occupantsOf(grant).some(isAlive);
   }
 
   runningOf(grant: SlotGrant): Sandbox | undefined {
-    return this.#liveOccupant(grant)?.sandbox;
+    return this.#occupantsOf(grant).find(isAlive)?.sandbox;
   }
 
   async start(grant: SlotGrant, start: Start): Promise<Sandbox> {
-    using scope = new Scope(start.lease, start.signal);
-    const id = `sb-${randomBytes(8).toString("hex")}`;
-    const launched = deferred<unknown>();
-    let container: Container | undefined;
+    const { journal, snapshots } = this.#options;
+    const { spec, lease, startId } = start;
+    this.#launcher.check(spec, grant.leaseId);
+    const isSnapshot = snapshots.find(spec.image, grant.leaseId) !== undefined;
+    using scope = new Scope(lease, start.signal);
+    let occupant: Occupant | undefined;
     this.startsInFlight += 1;
     try {
-      using waiting = new Scope(scope.signal).abortAfter(ROOM_TIMEOUT_MS, () =>
-        this.#noRoom(grant),
-      );
-      waiting.signal.throwIfAborted();
-      while (this.#lacking(grant)) await abortable(this.#roomFreed.promise, waiting.signal);
-      const occupant = this.#occupy(id, grant, start.lease, launched.promise);
-      container = occupant.container;
-      const launching = this.#launch(id, occupant, start);
-      launched.resolve(launching.catch(ignore));
-      occupant.sandbox = await abortable(launching, scope.signal);
-      return occupant.sandbox;
+      const begun = await this.#begin(grant, start, scope.signal);
+      occupant = begun.occupant;
+      const launched = await abortable(begun.launched, scope.signal);
+      launched.record.startId = startId;
+      const sandbox = this.#sandboxOf(launched, grant, lease);
+      await abortable(journal.saveSandbox(grant, launched.record), scope.signal);
+      occupant.sandbox = sandbox;
+      return sandbox;
     } catch (error) {
+      const container = occupant?.container;
       if (!scope.signal.aborted) await container?.checkDisk().catch(ignore);
       container?.end("stopped", "The sandbox did not start.");
       scope.signal.throwIfAborted();
-      this.health.probe.suspect();
+      const { probe } = this.health;
+      probe.suspect();
       const end = await container?.ended;
-      throw end?.cause === "engine_failed"
-        ? new SlotpoolError("engine_failed", end.message)
-        : startFailure(start.spec, error);
+      if (end?.cause === "engine_failed") throw new SlotpoolError("engine_failed", end.message);
+      if (isSnapshot) await probe.check();
+      throw startFailure(spec, error, isSnapshot && probe.problem === null);
     } finally {
       this.startsInFlight -= 1;
     }
   }
 
   /** Takes over a sandbox from before a restart, even if the node has shrunk and lacks the room. */
-  adopt({ grant, record, env, end }: Inheritance, lease: AbortSignal): Sandbox {
-    const occupant = this.#occupy(record.id, grant, lease, Promise.resolve());
+  adopt({ grant, record, env, end, network }: Inheritance, lease: AbortSignal): Sandbox {
+    const occupant = this.#room.occupy(record.id, grant.resources);
     const { container } = occupant;
+    this.#assign(occupant, grant, lease);
     if (end) container.end(end.cause, end.message);
+    this.#launcher.resume(container, record, network);
     const recovering = async (): Promise<void> => {
       using _turn = await this.#starts.enter(container.signal);
       await recover(container, record.terminals);
@@ -156,20 +179,19 @@ export class Sandboxes {
       record.terminals = [];
       this.#options.journal.save().catch(ignore);
     };
-    const defaults = { workdir: record.workdir, env };
     const context = {
       container,
       shells: new ShellPool(container),
-      defaults,
+      defaults: { workdir: record.workdir, env },
       ready: recovering().catch(ignore),
     };
-    occupant.sandbox = new DockerSandbox(record, context, this.#options.journal);
+    occupant.sandbox = this.#sandboxOf({ context, network, record }, grant, lease);
     return occupant.sandbox;
   }
 
-  /** Lets go of the running sandboxes, and returns how many. Those that are starting are ended. */
+  /** Lets go of the running sandboxes, and returns how many. The others are ended. */
   async leave(): Promise<number> {
-    const occupants = [...this.#occupants.values()];
+    const occupants = this.#room.all();
     const detached = occupants.map((occupant) => {
       const { container, sandbox } = occupant;
       if (!sandbox || container.signal.aborted)
@@ -181,9 +203,10 @@ export class Sandboxes {
     return occupants.filter(({ isLeft }) => isLeft).length;
   }
 
-  /** Resolves when every sandbox that exists now is gone. */
+  /** Resolves when every sandbox that exists now is gone, and the snapshots of ended leases. */
   async allGone(): Promise<void> {
-    await Promise.all([...this.#occupants.values()].map(({ gone }) => gone));
+    await Promise.all(this.#room.all().map(({ gone }) => gone));
+    await this.#options.snapshots.allGone();
   }
 
   /** Resolves the next time that the engine is found to be lost, which includes still lost. */
@@ -191,69 +214,95 @@ export class Sandboxes {
     return this.#engineLost.promise;
   }
 
-  #liveOccupant({ slot, fence }: SlotGrant): Occupant | undefined {
-    return [...this.#occupants.values()].find(
-      ({ grant, container }) =>
-        grant.slot === slot && grant.fence === fence && !container.signal.aborted,
+  #occupantsOf({ slot, fence }: SlotGrant): Occupant[] {
+    return this.#room.all().filter(({ grant }) => grant?.slot === slot && grant.fence === fence);
+  }
+
+  /** Takes a warm sandbox, or else waits for room and launches one. */
+  async #begin(grant: SlotGrant, start: Start, signal: AbortSignal): Promise<WarmSandbox> {
+    const { spec, limits, lease } = start;
+    const { leaseId, resources } = grant;
+    // A holder may rely on its last sandbox's processes being dead. Nobody waits for another's.
+    const lacking = (): string | undefined =>
+      this.#occupantsOf(grant).length > 0 ? `slot ${grant.slot}` : this.#room.lacking([resources]);
+    using waiting = new Scope(signal).abortAfter(ROOM_TIMEOUT_MS, () => {
+      const held = lacking() ?? "room";
+      return new SlotpoolError("busy", `Other sandboxes have not given up the node's ${held}.`);
+    });
+    const mayBeWarm = Object.values(limits).every((limit) => limit === undefined);
+    this.#waiting.add(grant);
+    try {
+      for (;;) {
+        waiting.signal.throwIfAborted();
+        const isClear = this.#occupantsOf(grant).length === 0;
+        const warm = mayBeWarm && isClear ? this.warm.take(spec, resources) : undefined;
+        if (warm) {
+          this.#assign(warm.occupant, grant, lease);
+          return warm;
+        }
+        if (!lacking()) break;
+        const wanted = [...this.#waiting].map((each) => each.resources);
+        while (this.#room.lacking(wanted, isAlive) && this.warm.giveWay());
+        await abortable(this.#room.whenFreed(), waiting.signal);
+      }
+    } finally {
+      this.#waiting.delete(grant);
+    }
+    this.warm.counts.misses += 1;
+    const occupant = this.#room.occupy(newId(), resources);
+    this.#assign(occupant, grant, lease);
+    return this.#launch(occupant, { spec, leaseId, limits: { ...resources, ...defined(limits) } });
+  }
+
+  /** Only in room that no holder of a slot is about to need, and only while no start has to wait. */
+  #startWarm(spec: SandboxSpec, resources: Resources): WarmSandbox | undefined {
+    if (this.#waiting.size > 0 || !this.#starts.hasRoom || this.health.problem()) return undefined;
+    const live = new Set(this.#room.all().flatMap((it) => (isAlive(it) && it.grant) || []));
+    const liveSlots = new Set([...live].map(({ slot }) => slot));
+    const promised = [...this.#options.journal.slots.values()].flatMap(({ slot, holding }) =>
+      holding && !liveSlots.has(slot) ? holding.grant.resources : [],
+    );
+    if (this.#room.lacking([...promised, resources])) return undefined;
+    const occupant = this.#room.occupy(newId(), resources);
+    return this.#launch(occupant, { spec, leaseId: undefined, limits: resources });
+  }
+
+  #assign(occupant: Occupant, grant: SlotGrant, lease: AbortSignal): void {
+    const { container } = occupant;
+    occupant.grant = grant;
+    const link = onAbort(lease, () => container.end("lease_ended", messageOf(lease.reason)));
+    void container.ended.then(() => link[Symbol.dispose]());
+  }
+
+  #launch(
+    occupant: Occupant,
+    request: Pick<LaunchRequest, "spec" | "leaseId"> & { limits: Resources },
+  ): WarmSandbox {
+    const { placement, capacity } = this.#options;
+    const { id, container } = occupant;
+    const limitOf = (key: keyof Resources): number =>
+      Math.min(capacity[key], request.limits[key] ?? placement[key]);
+    const limits = { cpus: limitOf("cpus"), memoryMiB: limitOf("memoryMiB") };
+    const inTurn = async (): Promise<Launched> => {
+      using _turn = await this.#starts.enter(container.signal);
+      using slow = new Scope().abortAfter(SLOW_LAUNCH_MS, ignore);
+      onAbort(slow.signal, () => this.health.probe.suspect());
+      return await this.#launcher.launch(container, { ...request, id, limits });
+    };
+    const launched = inTurn();
+    occupant.launched = launched.catch(ignore);
+    return { occupant, launched };
+  }
+
+  #sandboxOf(launched: Launched, { leaseId }: SlotGrant, signal: AbortSignal): DockerSandbox {
+    const { journal, snapshots } = this.#options;
+    const { container } = launched.context;
+    return new DockerSandbox(launched, journal, () =>
+      snapshots.take(container, { leaseId, signal }),
     );
   }
+}
 
-  /** Takes room, until the sandbox has ended and its container has been removed. */
-  #occupy(id: string, grant: SlotGrant, lease: AbortSignal, launched: Promise<unknown>): Occupant {
-    const container = new Container(this.health, containerNameOf(id));
-    const link = onAbort(lease, () => container.end("lease_ended", messageOf(lease.reason)));
-    const gone = container.ended.then(async () => {
-      link[Symbol.dispose]();
-      await launched;
-      if (occupant.isLeft) return;
-      await this.#options.reaper.remove(container.name);
-      if (occupant.sandbox) this.#gone.set(id, { sandbox: occupant.sandbox, grant });
-      this.#occupants.delete(id);
-      this.#roomFreed.resolve();
-      this.#roomFreed = deferred();
-    });
-    const occupant: Occupant = { grant, container, gone };
-    this.#occupants.set(id, occupant);
-    return occupant;
-  }
-
-  #lacking(grant: SlotGrant): string | undefined {
-    const grants = [...this.#occupants.values()].map((occupant) => occupant.grant);
-    if (grants.some(({ slot }) => slot === grant.slot)) return `slot ${grant.slot}`;
-    const resources = [...grants, grant].map((each) => each.resources);
-    return limitExceeded(this.#options.capacity, resources);
-  }
-
-  #noRoom(grant: SlotGrant): SlotpoolError {
-    const held = this.#lacking(grant) ?? "room";
-    return new SlotpoolError("busy", `Other sandboxes have not given up the node's ${held}.`);
-  }
-
-  async #launch(
-    id: string,
-    { grant, container }: Occupant,
-    { spec, limits, startId }: Start,
-  ): Promise<DockerSandbox> {
-    const { nodeId, placement, capacity, journal } = this.#options;
-    using _turn = await this.#starts.enter(container.signal);
-    using slow = new Scope().abortAfter(SLOW_LAUNCH_MS, ignore);
-    onAbort(slow.signal, () => this.health.probe.suspect());
-    const limitOf = (key: keyof Resources): number =>
-      Math.min(capacity[key], limits[key] ?? grant.resources[key] ?? placement[key]);
-    const context = await launch(container, spec, {
-      cpus: limitOf("cpus"),
-      memoryMiB: limitOf("memoryMiB"),
-      pidLimit: placement.pidLimit,
-      labels: {
-        ...placement.labels,
-        [LABELS.node]: nodeId,
-        [LABELS.lease]: grant.leaseId,
-        [LABELS.sandbox]: id,
-      },
-    });
-    const record = { id, startId, workdir: context.defaults.workdir, terminals: [] };
-    const sandbox = new DockerSandbox(record, context, journal);
-    await journal.saveSandbox(grant, record);
-    return sandbox;
-  }
+function defined(limits: Resources): Resources {
+  return Object.fromEntries(Object.entries(limits).filter(([, limit]) => limit !== undefined));
 }

@@ -3,12 +3,15 @@ import type {
   ImageSpec,
   NodeState,
   PreparedImage,
+  Prospect,
   Resources,
   Sandbox,
   SandboxSpec,
   Slot,
   SlotGrant,
 } from "@slotpool/protocol";
+import type { ImageExchange, ImageOptions, Images } from "./images/index.ts";
+import type { NetworkOptions } from "./network/index.ts";
 
 export interface NodeLogger {
   info(fields: object, message: string): void;
@@ -29,6 +32,20 @@ export interface NodeOptions {
   defaultCpus?: number;
   defaultMemoryMiB?: number;
   pidLimit?: number;
+  /** The most disk for one sandbox. By default, only one that is filling the disk is ended. */
+  diskLimitMiB?: number;
+  /** The most sandboxes that are started ahead of need. By default, as many as there is room for. */
+  warmSlots?: number;
+  /** By default from 4 to 16, by the host's CPUs. */
+  startsAtOnce?: number;
+  /** The OCI runtime of sandboxes, such as `runsc`. By default, the engine's. */
+  runtime?: string;
+  /** What tasks may ask for, such as `capability:SYS_PTRACE`. By default, nothing. */
+  allowPrivileges?: string[];
+  network?: NetworkOptions;
+  images?: ImageOptions;
+  /** Without it, the node builds or pulls every image itself. */
+  exchange?: ImageExchange;
   /** What a lease can require of its node. */
   labels?: Record<string, string>;
   logger?: NodeLogger;
@@ -48,7 +65,14 @@ export interface Node {
   readonly id: string;
   /** The sandboxes that it found in its journal on opening, with those that had ended by then. */
   readonly adopted: readonly { sandbox: Sandbox; startId: string | undefined }[];
+  readonly images: Images;
+  /** Starts that found a warm sandbox or none, and warm sandboxes that went unused. */
+  readonly warmCounts: Readonly<Record<"hits" | "misses" | "discarded", number>>;
   state(): NodeState;
+  /** Prepares images and sandboxes for these, soonest first, in place of the last list. */
+  expect(prospects: readonly Prospect[]): void;
+  /** Closes the pool's own machines to sandboxes, in place of the last list. Never throws. */
+  protect(hosts: string[]): Promise<void>;
   /**
    * The slot that a grant names. Safe to repeat. Throws `lease_ended` if the fence is stale or the
    * lease is over. A higher fence ends the slot's old holder.

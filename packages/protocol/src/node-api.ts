@@ -60,6 +60,7 @@ export const CommandEnd = z.object({
   stdout: OutputGap,
   stderr: OutputGap,
   durationMs: z.number(),
+  outOfMemory: z.literal(true).optional(),
 });
 export type CommandEnd = z.infer<typeof CommandEnd>;
 

@@ -89,12 +89,13 @@ export type SandboxSpec = z.infer<typeof SandboxSpec>;
 
 export const SandboxEnd = z.object({
   /**
-   * The first three come from inside the sandbox. `stopped` is the holder's own doing. The rest
+   * The first four come from inside the sandbox. `stopped` is the holder's own doing. The rest
    * are seen from outside, where no code in the sandbox can fake them.
    */
   cause: z.enum([
     "out_of_memory",
     "out_of_disk",
+    "out_of_processes",
     "exited",
     "stopped",
     "sandbox_killed",
@@ -108,7 +109,7 @@ export type SandboxEnd = z.infer<typeof SandboxEnd>;
 
 /** Whether what ran in the sandbox brought its end about, which must never earn a retry. */
 export function endedFromInside({ cause }: SandboxEnd): boolean {
-  return cause === "out_of_memory" || cause === "out_of_disk" || cause === "exited";
+  return ["out_of_memory", "out_of_disk", "out_of_processes", "exited"].includes(cause);
 }
 
 export const Snapshot = z.object({
@@ -168,6 +169,8 @@ export interface ExecResult {
   stdout: Output;
   stderr: Output;
   durationMs: number;
+  /** Set if it exited with 137, and a process was killed at the memory limit while it ran. */
+  outOfMemory?: true;
 }
 
 export type OutputListener = (stream: "stdout" | "stderr", bytes: Buffer) => void;

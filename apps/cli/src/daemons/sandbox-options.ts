@@ -3,11 +3,27 @@ import type { NodeOptions } from "@slotpool/node";
 import { Labels } from "@slotpool/protocol";
 import type { Command } from "commander";
 import { pairs, positiveNumber, setting, wholeNumber } from "../options.ts";
+import { addImageOptions, type ImageFlags, imagesOf } from "./image-options.ts";
+import { addNetworkOptions, type NetworkFlags, networkOf } from "./network-options.ts";
 
 export type CapacityFlags = Pick<
   NodeOptions,
-  "slots" | "cpuOvercommit" | "memoryOvercommit" | "defaultCpus" | "pidLimit"
-> & { defaultMemoryMib?: number; label?: Record<string, string> };
+  | "slots"
+  | "cpuOvercommit"
+  | "memoryOvercommit"
+  | "defaultCpus"
+  | "pidLimit"
+  | "warmSlots"
+  | "startsAtOnce"
+  | "runtime"
+> &
+  NetworkFlags &
+  ImageFlags & {
+    defaultMemoryMib?: number;
+    diskLimitMib?: number;
+    allowPrivilege?: string[];
+    label?: Record<string, string>;
+  };
 
 export function addCapacityOptions(command: Command): Command {
   const flags: [string, string, (text: string) => number][] = [
@@ -16,11 +32,25 @@ export function addCapacityOptions(command: Command): Command {
     ["--memory-overcommit <factor>", "memory to promise for each real byte", positiveNumber],
     ["--default-cpus <n>", "the CPU limit of a task that states none", positiveNumber],
     ["--default-memory-mib <n>", "its memory limit, likewise", wholeNumber(6, 2 ** 31)],
-    ["--pid-limit <n>", "processes and threads in one sandbox", wholeNumber(16, 2 ** 22)],
+    ["--pid-limit <n>", "processes and threads in one sandbox", wholeNumber(32, 2 ** 22)],
+    ["--disk-limit-mib <n>", "the most disk for one sandbox", wholeNumber(1, 2 ** 31)],
+    ["--warm-slots <n>", "sandboxes to start ahead (default: what fits)", wholeNumber(0, 10_000)],
+    ["--starts-at-once <n>", "(default: 4 to 16, by the host's CPUs)", wholeNumber(1, 10_000)],
   ];
   for (const [flag, description, parse] of flags) {
     command.addOption(setting(flag, description).argParser(parse));
   }
+  const privilege =
+    "what tasks may ask for: privileged, capability:NAME, mount:/PATH, mount-ro:/PATH, " +
+    "device:/PATH or namespace:NAME; repeatable";
+  command.addOption(setting("--runtime <name>", "the OCI runtime of sandboxes, such as runsc"));
+  // A variable cannot be repeated, so commas join entries too.
+  command.addOption(
+    setting("--allow-privilege <grant>", privilege).argParser((text, earlier: string[] = []) =>
+      earlier.concat(text.split(",")),
+    ),
+  );
+  addImageOptions(addNetworkOptions(command));
   return command.addOption(
     setting("--label <key=value>", "a label that work can require; repeatable").argParser(
       pairs(Labels, "KEY=VALUE, such as disk=nvme"),
@@ -28,8 +58,25 @@ export function addCapacityOptions(command: Command): Command {
   );
 }
 
-export function capacityOf(flags: CapacityFlags): Omit<NodeOptions, "blobs" | "logger"> {
+export function capacityOf(
+  flags: CapacityFlags,
+): Omit<NodeOptions, "blobs" | "exchange" | "logger"> {
   const { slots, cpuOvercommit, memoryOvercommit, defaultCpus, pidLimit } = flags;
-  const renamed = { defaultMemoryMiB: flags.defaultMemoryMib, labels: flags.label };
-  return { slots, cpuOvercommit, memoryOvercommit, defaultCpus, pidLimit, ...renamed };
+  const { warmSlots, startsAtOnce, runtime } = flags;
+  return {
+    slots,
+    cpuOvercommit,
+    memoryOvercommit,
+    defaultCpus,
+    pidLimit,
+    warmSlots,
+    startsAtOnce,
+    runtime,
+    defaultMemoryMiB: flags.defaultMemoryMib,
+    diskLimitMiB: flags.diskLimitMib,
+    allowPrivileges: flags.allowPrivilege,
+    labels: flags.label,
+    network: networkOf(flags),
+    ...imagesOf(flags),
+  };
 }

@@ -5,10 +5,11 @@ import {
   type ExecOutcome,
   ExecRequest,
   type ExecResult,
+  hasCause,
   type OutputListener,
   SlotpoolError,
 } from "@slotpool/protocol";
-import type { Container } from "../sandbox/container.ts";
+import { type Container, KILLED_EXIT_CODE } from "../sandbox/container.ts";
 import { parse } from "../util/parse.ts";
 import { abortable, ignore, Scope, within } from "../util/waits.ts";
 import { killSessions } from "./kill-sessions.ts";
@@ -24,7 +25,7 @@ export interface CommandContext {
   container: Container;
   shells: ShellPool;
   defaults: Defaults;
-  /** Resolves when operations may begin, which in an adopted sandbox is after its recovery. */
+  /** Resolves when operations may begin: after an adopted sandbox's recovery, and any snapshot. */
   ready: Promise<void>;
 }
 
@@ -71,7 +72,16 @@ async function execute(
   });
   await context.container.checkDisk();
   const durationMs = Math.round(performance.now() - startedAtMs);
-  return { ...ending, stdout: kept.stdout.finish(), stderr: kept.stderr.finish(), durationMs };
+  const result = {
+    ...ending,
+    stdout: kept.stdout.finish(),
+    stderr: kept.stderr.finish(),
+    durationMs,
+  };
+  const wasKilled = ending.exitCode === KILLED_EXIT_CODE;
+  return wasKilled && (await context.container.ranOutOfMemorySince(startedAtMs))
+    ? { ...result, outOfMemory: true }
+    : result;
 }
 
 /** One command's way to a shell and back. An interruption is thrown, once the command is dead. */
@@ -163,6 +173,10 @@ class Execution {
       await killSessions(container, knownPid === undefined ? [shell.pid] : [shell.pid, knownPid]);
       // A command that was just beginning may have left the shell's session in the meantime.
       if (run.pid !== undefined && run.pid !== knownPid) await killSessions(container, [run.pid]);
+    } catch (error) {
+      if (!hasCause(error, "sandbox_unusable") || run.pid === undefined) throw error;
+      await container.endAsRunaway(error.message);
+      throw container.signal.reason;
     } finally {
       run.stopListening();
       shell.close();

@@ -23,7 +23,14 @@ export interface Run {
   stopListening(): void;
 }
 
-/** A Docker exec of `/bin/sh` that stays open and runs one command at a time; see shell.sh. */
+function openingScope(container: Container, signal: AbortSignal | undefined): Scope {
+  return new Scope(container.signal, signal).abortAfter(
+    OPEN_TIMEOUT_MS,
+    () => new Error(`it did not answer in ${OPEN_TIMEOUT_MS / 1000} s`),
+  );
+}
+
+/** A `/bin/sh` in the sandbox that stays open and runs one command at a time; see shell.sh. */
 export class Shell {
   readonly user: string | undefined;
   readonly #socket: Duplex;
@@ -32,14 +39,25 @@ export class Shell {
   /** The shell's own pid and session. */
   pid = 0;
 
-  private constructor(socket: Duplex, user: string | undefined, ended: AbortSignal) {
+  /** `endMark` is for a stream that stays open after the shell's exit, and tells of it instead. */
+  private constructor(
+    socket: Duplex,
+    user: string | undefined,
+    container: Container,
+    endMark?: string,
+  ) {
     this.user = user;
     this.#socket = socket;
-    const link = onAbort(ended, () => this.close());
+    const link = onAbort(container.signal, () => this.close());
+    const onBytes = (bytes: Buffer): void => this.#onBytes("stdout", bytes);
+    const ending = endMark && new MarkReader(endMark, { onBytes, onNote: () => this.close() });
     socket.on(
       "data",
-      frameReader((stream, bytes) => this.#onBytes(stream, bytes)),
+      frameReader((stream, bytes) =>
+        ending && stream === "stdout" ? ending.push(bytes) : this.#onBytes(stream, bytes),
+      ),
     );
+    container.output.limit(socket);
     socket.on("close", () => {
       link[Symbol.dispose]();
       this.#onClose();
@@ -51,21 +69,34 @@ export class Shell {
     user: string | undefined,
     signal: AbortSignal,
   ): Promise<Shell> {
-    using scope = new Scope(container.signal, signal).abortAfter(
-      OPEN_TIMEOUT_MS,
-      () => new Error(`it did not answer in ${OPEN_TIMEOUT_MS / 1000} s`),
-    );
+    using scope = openingScope(container, signal);
     let shell: Shell | undefined;
     try {
       const spec = { argv: ["/bin/sh"], user, tty: false };
       const { socket } = await startExec(container.engine, container.name, spec, scope.signal);
-      shell = new Shell(socket, user, container.signal);
+      shell = new Shell(socket, user, container);
       shell.pid = await abortable(shell.#greet(), scope.signal);
       return shell;
     } catch (error) {
       shell?.close();
       signal.throwIfAborted();
       throw await container.explain("start a shell", error);
+    }
+  }
+
+  /** The shell that idle.sh runs on its own streams. Undefined if it could not start one. */
+  static async ofMainProcess(container: Container, socket: Duplex): Promise<Shell | undefined> {
+    using scope = openingScope(container, undefined);
+    const endMark = newMark();
+    const shell = new Shell(socket, undefined, container, endMark);
+    if (!shell.isOpen) return undefined;
+    socket.write(`${endMark}\n`);
+    try {
+      shell.pid = await abortable(shell.#greet(), scope.signal);
+      return shell;
+    } catch {
+      shell.close();
+      return undefined;
     }
   }
 

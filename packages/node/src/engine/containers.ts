@@ -1,3 +1,4 @@
+import type { Privileges } from "@slotpool/protocol";
 import type Docker from "dockerode";
 import { type CallOptions, type Engine, hasStatus } from "./engine.ts";
 import { variablesOf } from "./images.ts";
@@ -11,13 +12,28 @@ export interface ContainerSpec {
   labels: Record<string, string>;
   /** Whether Docker's init is pid 1. */
   init: boolean;
-  network: boolean;
+  /** Whether the image's entrypoint is left out. */
+  skipsEntrypoint?: boolean;
+  /** Whether the main process reads from the first who attaches. */
+  takesInput?: boolean;
+  networkMode: string;
+  /** Paths that get volumes without the image's files. */
+  emptyVolumes?: string[];
+  privileges?: Privileges;
+  runtime?: string | undefined;
   cpus: number;
+  /** False for an engine that would refuse a limit on CPU time. */
+  hasQuota: boolean;
+  /** By default, all. */
+  cores?: number[];
   memoryMiB: number;
   pidLimit: number;
 }
 
-export type Placement = Pick<ContainerSpec, "labels" | "cpus" | "memoryMiB" | "pidLimit">;
+export type Placement = Pick<
+  ContainerSpec,
+  "labels" | "cpus" | "memoryMiB" | "pidLimit" | "runtime" | "hasQuota"
+>;
 
 export interface ContainerState {
   running: boolean;
@@ -27,25 +43,34 @@ export interface ContainerState {
   /** Stays true if it is started again. */
   hasStopped: boolean;
   env: Record<string, string>;
+  /** Where it has volumes, outer ones first. */
+  volumes: string[];
+  /** On the engine's machine: its writable layer, all else that it can write, and its pid 1. */
+  storage: { layer: string | undefined; paths: string[]; pid: number };
 }
 
 export async function createContainer(engine: Engine, spec: ContainerSpec): Promise<void> {
   const memoryBytes = spec.memoryMiB * 2 ** 20;
   const body: Docker.ContainerCreateOptions = {
     Image: spec.image,
+    Entrypoint: spec.skipsEntrypoint ? [""] : undefined,
     Cmd: spec.command,
+    OpenStdin: spec.takesInput,
+    StdinOnce: spec.takesInput,
     WorkingDir: spec.workdir,
     Env: Object.entries(spec.env).map(([name, value]) => `${name}=${value}`),
     Labels: spec.labels,
     Healthcheck: { Test: ["NONE"] },
     HostConfig: {
       Init: spec.init,
-      NetworkMode: spec.network ? "bridge" : "none",
-      NanoCpus: Math.round(spec.cpus * 1e9),
+      Runtime: spec.runtime,
+      NetworkMode: spec.networkMode,
+      NanoCpus: spec.hasQuota ? Math.round(spec.cpus * 1e9) : undefined,
+      CpusetCpus: spec.cores?.join(","),
       Memory: memoryBytes,
       MemorySwap: memoryBytes,
       PidsLimit: spec.pidLimit,
-      CapDrop: ["NET_RAW"],
+      ...reachOf(spec),
       LogConfig: { Type: "none", Config: {} },
     },
   };
@@ -54,6 +79,34 @@ export async function createContainer(engine: Engine, spec: ContainerSpec): Prom
     const options = { _query: { name: spec.name }, _body: body, abortSignal };
     return docker.createContainer(options);
   });
+}
+
+function reachOf({ privileges = {}, emptyVolumes = [] }: ContainerSpec): Docker.HostConfig {
+  const { privileged, mounts = [], namespaces = [], devices = [], capabilities = [] } = privileges;
+  const binds = mounts.map(({ source, target, readOnly }) => ({
+    Type: "bind",
+    Source: source,
+    Target: target,
+    ReadOnly: readOnly,
+  }));
+  const volumes = emptyVolumes.map((Target) => ({
+    Type: "volume",
+    Target,
+    VolumeOptions: { NoCopy: true },
+  }));
+  return {
+    Privileged: privileged,
+    CapAdd: capabilities,
+    CapDrop: capabilities.includes("NET_RAW") ? [] : ["NET_RAW"],
+    IpcMode: namespaces.includes("ipc") ? "host" : "private",
+    UTSMode: namespaces.includes("uts") ? "host" : undefined,
+    Devices: devices.map((path) => ({
+      PathOnHost: path,
+      PathInContainer: path,
+      CgroupPermissions: "rwm",
+    })),
+    Mounts: [...binds, ...volumes] as Docker.MountConfig,
+  };
 }
 
 export async function startContainer(engine: Engine, name: string): Promise<void> {
@@ -69,14 +122,21 @@ export async function inspectContainer(
   options: CallOptions,
 ): Promise<ContainerState | undefined> {
   try {
-    const { State, Config } = await engine.get<Docker.ContainerInspectInfo>(
+    const found = await engine.get<Docker.ContainerInspectInfo>(
       "inspect a container",
       `/containers/${name}/json`,
       options,
     );
+    const { State, Config, GraphDriver, HostsPath, ResolvConfPath, HostnamePath } = found;
     const { Running: running, Paused: paused, ExitCode: exitCode, OOMKilled: outOfMemory } = State;
     const hasStopped = Date.parse(State.FinishedAt) > 0;
-    return { running, paused, exitCode, outOfMemory, hasStopped, env: variablesOf(Config.Env) };
+    const env = variablesOf(Config.Env);
+    const mounts = found.Mounts.filter(({ Name }) => Name);
+    const volumes = mounts.map(({ Destination }) => Destination).sort();
+    const paths = [...mounts.map(({ Source }) => Source), HostsPath, ResolvConfPath, HostnamePath];
+    const layer = (GraphDriver?.Data as { UpperDir?: string } | null)?.UpperDir;
+    const storage = { layer, paths: paths.filter(Boolean), pid: State.Pid };
+    return { running, paused, exitCode, outOfMemory, hasStopped, env, volumes, storage };
   } catch (error) {
     if (hasStatus(error, 404)) return undefined;
     throw error;
@@ -96,6 +156,21 @@ export async function writtenBytes(
     query,
   });
   return SizeRw;
+}
+
+/** How many processes and threads a container has, and may have. */
+export async function pidsOf(
+  engine: Engine,
+  name: string,
+  options: CallOptions,
+): Promise<{ current?: number; limit?: number }> {
+  const path = `/containers/${name}/stats?`;
+  const query = { stream: false, "one-shot": true };
+  const stats = await engine.get<{ pids_stats?: object }>("count processes", path, {
+    ...options,
+    query,
+  });
+  return stats.pids_stats ?? {};
 }
 
 /** Kills and removes a container with its anonymous volumes. One that is gone already is fine. */

@@ -4,6 +4,7 @@ import { messageOf, SlotpoolError } from "@slotpool/protocol";
 import Docker from "dockerode";
 import { abortable, Scope } from "../util/waits.ts";
 import { connectionTo, findEngine } from "./address.ts";
+import { type FeatureInfo, type Features, featuresOf } from "./features.ts";
 
 const CALL_TIMEOUT_MS = 120_000;
 const CONNECT_TIMEOUT_MS = 20_000;
@@ -114,7 +115,7 @@ interface Version {
   Arch: string;
 }
 
-interface Info {
+interface Info extends FeatureInfo {
   NCPU: number;
   MemTotal: number;
   SystemTime: string;
@@ -124,6 +125,7 @@ interface Info {
 interface Connection {
   engine: Engine;
   host: Host;
+  features: Features;
   /** Where the engine keeps images and containers, unless it is on another machine. */
   dataFolder: string | undefined;
 }
@@ -149,7 +151,8 @@ export async function connectEngine(dockerHost?: string): Promise<Connection> {
     const memoryMiB = Math.floor(info.MemTotal / 2 ** 20);
     const nowMs = Date.parse(info.SystemTime);
     const host = { cpus: info.NCPU, memoryMiB, architecture: version.Arch, nowMs };
-    return { engine, host, dataFolder: options.socketPath ? info.DockerRootDir : undefined };
+    const dataFolder = options.socketPath ? info.DockerRootDir : undefined;
+    return { engine, host, features: featuresOf(info), dataFolder };
   } catch (error) {
     const detail = error instanceof EngineError ? error.detail : messageOf(error);
     const fix = detail.includes("EACCES")

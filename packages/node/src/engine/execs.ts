@@ -44,9 +44,41 @@ export async function startExec(
     (_, abortSignal) => exec.start({ hijack: true, Tty: tty, abortSignal }),
     { signal },
   );
-  // Readers act on "close", which follows an error, and which a half-closed socket would not reach.
-  socket.on("error", ignore).on("end", () => socket.destroy());
-  return { id: exec.id, socket };
+  return { id: exec.id, socket: closing(socket) };
+}
+
+/** The streams of a container's main process. Destroying the result closes its input for good. */
+export async function attachTo(
+  engine: Engine,
+  container: string,
+  signal: AbortSignal,
+): Promise<Duplex> {
+  const socket = await engine.call(
+    "attach to a container",
+    (docker, abortSignal) =>
+      new Promise<Duplex>((resolve, reject) => {
+        // dockerode's own method sends a body, which would arrive as the process's input.
+        const request = {
+          method: "POST",
+          path: `/containers/${container}/attach?`,
+          options: { _query: { stream: true, stdin: true, stdout: true, stderr: true }, _body: {} },
+          isStream: true,
+          hijack: true,
+          abortSignal,
+          statusCodes: { 200: true },
+        };
+        docker.modem.dial(request, (error, got) =>
+          error ? reject(error) : resolve(got as Duplex),
+        );
+      }),
+    { signal },
+  );
+  return closing(socket);
+}
+
+/** Readers act on "close", which follows an error, and which a half-closed socket would not reach. */
+function closing(socket: Duplex): Duplex {
+  return socket.on("error", ignore).on("end", () => socket.destroy());
 }
 
 /** Docker's default keys would hold back each Ctrl-P, and detach on Ctrl-P Ctrl-Q. */

@@ -11,7 +11,7 @@ const RECONNECT_DELAY_MS = 250;
 const LOST_WHEN_DOWN_MS = 3000;
 const LOST_WHEN_HUNG_MS = 60_000;
 
-export type ContainerEvent = "kill" | "die" | "destroy";
+export type ContainerEvent = "kill" | "die" | "destroy" | "oom";
 
 export interface EngineListener {
   onEvent(event: ContainerEvent, labels: Record<string, string>): void;
@@ -92,7 +92,7 @@ export class EngineWatch {
     const filters = JSON.stringify({
       type: ["container"],
       label: [this.#label],
-      event: ["kill", "die", "destroy"],
+      event: ["kill", "die", "destroy", "oom"],
     });
     const stream = await this.#engine.call(
       "stream its events",

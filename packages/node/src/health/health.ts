@@ -2,15 +2,15 @@ import type { Placement } from "../engine/containers.ts";
 import type { Engine } from "../engine/engine.ts";
 import { type EngineListener, EngineWatch } from "../engine/watch.ts";
 import { LABELS } from "../labels.ts";
-import type { Surroundings } from "../sandbox/container.ts";
+import type { Container, Surroundings } from "../sandbox/container.ts";
 import type { Disk } from "./disk.ts";
+import { DiskGuard } from "./disk-guard.ts";
 import { probeNameOf, StartProbe } from "./start-probe.ts";
-
-const DISK_CHECK_MS = 250;
 
 export interface HealthOptions {
   engine: Engine;
   disk: Disk;
+  diskLimitMiB: number | undefined;
   nodeId: string;
   /** What every container gets, unless its grant states resources. */
   placement: Placement;
@@ -23,21 +23,18 @@ export class Health implements Surroundings {
   readonly disk: Disk;
   readonly watch: EngineWatch;
   readonly probe: StartProbe;
-  readonly #diskTimer: NodeJS.Timeout;
+  readonly diskGuard: DiskGuard;
 
   constructor(
-    { engine, disk, nodeId, placement, engineNowMs }: HealthOptions,
-    listener: EngineListener & { onDiskFull(): void },
+    { engine, disk, diskLimitMiB: limitMiB, nodeId, placement, engineNowMs }: HealthOptions,
+    listener: EngineListener & { containers(): Container[] },
   ) {
     this.engine = engine;
     this.disk = disk;
     const scope = { label: `${LABELS.node}=${nodeId}`, sinceMs: engineNowMs };
     this.watch = new EngineWatch(engine, scope, listener);
     this.probe = new StartProbe(engine, probeNameOf(nodeId), placement);
-    this.#diskTimer = setInterval(
-      () => disk.fullProblem() && listener.onDiskFull(),
-      DISK_CHECK_MS,
-    ).unref();
+    this.diskGuard = new DiskGuard({ engine, disk, limitMiB, containers: listener.containers });
   }
 
   problem(): string | null {
@@ -45,7 +42,7 @@ export class Health implements Surroundings {
   }
 
   close(): void {
-    clearInterval(this.#diskTimer);
+    this.diskGuard.close();
     this.watch.close();
   }
 }

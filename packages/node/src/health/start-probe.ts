@@ -91,7 +91,13 @@ export class StartProbe {
       await importEmptyImage(engine, IMAGE, scope.signal);
     }
     const process = { command: ["/nothing"], init: true, workdir: "/", env: {} };
-    await createContainer(engine, { ...placement, ...process, name, image: IMAGE, network: true });
+    await createContainer(engine, {
+      ...placement,
+      ...process,
+      name,
+      image: IMAGE,
+      networkMode: "bridge",
+    });
     await startContainer(engine, name);
   }
 

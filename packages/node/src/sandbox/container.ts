@@ -1,10 +1,13 @@
 import { messageOf, type SandboxEnd, SlotpoolError } from "@slotpool/protocol";
-import { type ContainerState, inspectContainer, writtenBytes } from "../engine/containers.ts";
+import { type ContainerState, inspectContainer, pidsOf } from "../engine/containers.ts";
 import { type Engine, EngineError } from "../engine/engine.ts";
 import type { ContainerEvent, EngineWatch } from "../engine/watch.ts";
-import { type Disk, NO_SPACE } from "../health/disk.ts";
+import { NO_SPACE } from "../health/disk.ts";
+import type { DiskGuard } from "../health/disk-guard.ts";
+import type { Footprint } from "../health/footprint.ts";
 import type { StartProbe } from "../health/start-probe.ts";
-import { deferred, ignore, pause, sharedController } from "../util/waits.ts";
+import { Throttle } from "../util/throttle.ts";
+import { deferred, ignore, pause, sharedController, within } from "../util/waits.ts";
 
 const INSPECT_TIMEOUT_MS = 20_000;
 /** A container's processes die a moment before the engine knows that it has. */
@@ -13,13 +16,20 @@ const DEATH_NOTICE_MS = 500;
 const EVENT_DELAY_MS = 5000;
 /** A failure this soon after the engine was seen down or hung is put down to that. */
 const OUTAGE_SHADOW_MS = 15_000;
-const KILLED_EXIT_CODE = 137;
+/** What a shell reports for a process that was killed, as all are when their container dies. */
+export const KILLED_EXIT_CODE = 137;
+/** How long the engine's news of a kill at the memory limit may trail the command's exit. */
+const OOM_NOTICE_MS = 500;
+/** A fork bomb's count wavers a little below the limit. */
+const NEAR_PID_LIMIT = 0.8;
+/** For all of a sandbox's commands and terminals together. */
+const OUTPUT_BYTES_PER_SECOND = 32 * 2 ** 20;
 
 /** A node's engine, and what tells whether it is well. */
 export interface Surroundings {
   engine: Engine;
   watch: EngineWatch;
-  disk: Disk;
+  diskGuard: DiskGuard;
   probe: StartProbe;
 }
 
@@ -35,31 +45,85 @@ export class Container {
   readonly #createdAtMs = performance.now();
   readonly #end = deferred<SandboxEnd>();
   readonly #controller = sharedController();
-  readonly #disk: Disk;
+  readonly #diskGuard: DiskGuard;
   readonly #probe: StartProbe;
-  readonly #culpritBytes: number;
+  readonly #releases: (() => unknown)[] = [];
   #died = false;
-  #diskVerdict: Promise<void> | undefined;
+  #oom = { atMs: Number.NEGATIVE_INFINITY, next: deferred() };
+  /** How much of the engine's disk it may take without being to blame if that fills. */
+  readonly fairUse: Footprint;
+  readonly output = new Throttle(OUTPUT_BYTES_PER_SECOND);
+  /** Whether the node itself has paused it. */
+  isFrozen = false;
+  endCause: SandboxEnd["cause"] | undefined;
   readonly ended = this.#end.promise;
   /** Aborts, with a `sandbox_ended` error, when the sandbox ends. */
   readonly signal = this.#controller.signal;
 
-  constructor({ engine, watch, disk, probe }: Surroundings, name: string) {
+  constructor({ engine, watch, diskGuard, probe }: Surroundings, name: string) {
     this.engine = engine;
     this.watch = watch;
     this.name = name;
-    this.#disk = disk;
+    this.#diskGuard = diskGuard;
     this.#probe = probe;
-    this.#culpritBytes = disk.culpritBytes();
+    this.fairUse = diskGuard.fairUse();
   }
 
   /** The first cause stands. */
   end(cause: SandboxEnd["cause"], message: string): void {
+    this.endCause ??= cause;
     this.#end.resolve({ cause, message });
     this.#controller.abort(new SlotpoolError("sandbox_ended", message));
   }
 
+  /** Holds on to something until the container has been removed. */
+  keep<T extends Disposable>(resource: T): T {
+    this.afterRemoval(() => resource[Symbol.dispose]());
+    return resource;
+  }
+
+  afterRemoval(release: () => unknown): void {
+    this.#releases.push(release);
+  }
+
+  /** To be called once the container is gone. */
+  async release(): Promise<void> {
+    await Promise.all(this.#releases.splice(0).map((release) => release()));
+  }
+
+  /** No code in the sandbox can reach what holds its network. */
+  async loseNetwork(why: string): Promise<void> {
+    await this.watch.ping();
+    const hadOutage = this.watch.brokenSince(performance.now() - OUTAGE_SHADOW_MS);
+    this.end(hadOutage ? "engine_failed" : "sandbox_killed", why);
+  }
+
+  /** Whether a process has been killed at the memory limit since then. Waits a moment for the news. */
+  async ranOutOfMemorySince(timeMs: number): Promise<boolean> {
+    if (this.#oom.atMs < timeMs) await within(this.#oom.next.promise, OOM_NOTICE_MS);
+    return this.#oom.atMs >= timeMs;
+  }
+
+  /** Ends the sandbox, and throws, if its node cannot afford a copy of so many of its bytes. */
+  assertMayCopy(bytes: number): void {
+    this.#diskGuard.judgeCopy(this, bytes);
+    this.signal.throwIfAborted();
+  }
+
+  /** Ends a sandbox whose own state keeps a command from being killed, which nothing else would stop. */
+  async endAsRunaway(why: string): Promise<void> {
+    const limit = await this.#reachedPidLimit();
+    if (limit === undefined) return this.end("exited", `The sandbox was ended. ${why}`);
+    const message = `The sandbox reached its limit of ${limit} processes, and none could be killed.`;
+    this.end("out_of_processes", message);
+  }
+
   onEvent(event: ContainerEvent): void {
+    if (event === "oom") {
+      this.#oom.next.resolve();
+      this.#oom = { atMs: performance.now(), next: deferred() };
+      return;
+    }
     if (this.#died || this.signal.aborted) return;
     this.#died = true;
     void this.#explainDeath(event);
@@ -70,18 +134,18 @@ export class Container {
    * then, and no later result could be trusted.
    */
   async checkDisk(): Promise<void> {
-    const problem = this.#diskVerdict || this.signal.aborted ? null : this.#disk.fullProblem();
-    if (problem !== null) this.#diskVerdict = this.#endForDisk(problem);
-    if (this.#diskVerdict === undefined) return;
-    await this.#diskVerdict;
+    const verdict = this.#diskGuard.verdictOn(this);
+    if (verdict === undefined) return;
+    await Promise.race([verdict, this.ended]);
     this.signal.throwIfAborted();
   }
 
   /** Ends the sandbox if its container no longer runs. Throws if the engine cannot say. */
   async check(): Promise<void> {
     if (this.signal.aborted) return;
+    const wasFrozen = this.isFrozen;
     const state = await this.#inspect();
-    if (state?.paused) {
+    if (state?.paused && !wasFrozen && !this.isFrozen) {
       this.end("sandbox_killed", "The sandbox's container was paused through the Docker engine.");
     }
     if (state?.running) return;
@@ -116,7 +180,17 @@ export class Container {
       this.#probe.suspect();
       if (this.#probe.problem !== null) return new EngineError(this.engine.address, action, error);
     }
-    return new SlotpoolError("sandbox_unusable", `Could not ${action} in the sandbox: ${detail}`);
+    const limit = await this.#reachedPidLimit();
+    const why =
+      limit === undefined ? detail : `it is at its limit of ${limit} processes. ${detail}`;
+    return new SlotpoolError("sandbox_unusable", `Could not ${action} in the sandbox: ${why}`);
+  }
+
+  async #reachedPidLimit(): Promise<number | undefined> {
+    const options = { timeoutMs: INSPECT_TIMEOUT_MS, signal: this.signal };
+    const pids = await pidsOf(this.engine, this.name, options).catch(() => undefined);
+    const { current = 0, limit = Infinity } = pids ?? {};
+    return current >= limit * NEAR_PID_LIMIT ? limit : undefined;
   }
 
   #inspect(): Promise<ContainerState | undefined> {
@@ -133,17 +207,6 @@ export class Container {
     if (this.watch.brokenSince(heardAtMs - OUTAGE_SHADOW_MS)) this.#endWithEngine();
     else if (event !== "die") this.#endAsKilled();
     else this.#endFromInside(await this.#inspect().catch(() => undefined));
-  }
-
-  async #endForDisk(problem: string): Promise<void> {
-    const options = { timeoutMs: INSPECT_TIMEOUT_MS, signal: this.signal };
-    const bytes = await writtenBytes(this.engine, this.name, options).catch(() => 0);
-    if (bytes < this.#culpritBytes) this.end("engine_failed", problem);
-    else
-      this.end(
-        "exited",
-        `The sandbox filled its node's disk with ${Math.round(bytes / 2 ** 20)} MiB of files.`,
-      );
   }
 
   #endWithEngine(): void {

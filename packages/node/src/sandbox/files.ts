@@ -23,7 +23,7 @@ export async function upload(
     signal?.throwIfAborted();
     throw await container.explain(`unpack files into ${folder}`, error);
   };
-  if (!(await statPath(engine, name, target, scope.signal).catch(blame))) {
+  if (target !== "/" && !(await statPath(engine, name, target, scope.signal).catch(blame))) {
     await makeFolders(engine, name, { folders: [target], mode: 0o755 }, scope.signal).catch(blame);
   }
   const stalledSource = (): SlotpoolError =>

@@ -1,20 +1,24 @@
 import type { Readable } from "node:stream";
+import { isDeepStrictEqual } from "node:util";
 import {
   type ArchiveSource,
   type Command,
   type ExecRequest,
+  NetworkPolicy,
   type OutputListener,
   type Sandbox,
   type SandboxEnd,
   SlotpoolError,
+  type Snapshot,
   type Terminal,
   TerminalRequest,
 } from "@slotpool/protocol";
 import { type CommandContext, startCommand } from "../commands/command.ts";
-import type { Journal, SandboxRecord } from "../journal.ts";
+import type { Journal } from "../journal.ts";
 import { parse } from "../util/parse.ts";
 import { abortable, ignore, within } from "../util/waits.ts";
 import { download, upload } from "./files.ts";
+import type { Launched } from "./launch.ts";
 import { DockerTerminal, type TerminalListener } from "./terminal.ts";
 
 const MAX_TERMINALS = 32;
@@ -30,7 +34,12 @@ export class DockerSandbox implements Sandbox {
   readonly #terminalListener: TerminalListener;
   readonly #endJournalled: Promise<void>;
 
-  constructor(record: SandboxRecord, context: CommandContext, journal: Journal) {
+  constructor(
+    private readonly launched: Launched,
+    private readonly journal: Journal,
+    private readonly takeSnapshot: () => Promise<Snapshot>,
+  ) {
+    const { record, context } = launched;
     this.id = record.id;
     this.workdir = record.workdir;
     this.ended = context.container.ended;
@@ -92,12 +101,31 @@ export class DockerSandbox implements Sandbox {
     return download(this.#context.container, path, signal);
   }
 
-  async setNetwork(): Promise<void> {
-    throw new SlotpoolError("unsupported_task", "This node cannot change a sandbox's network.");
+  async setNetwork(unchecked: NetworkPolicy): Promise<void> {
+    const policy = parse(NetworkPolicy, unchecked, "network policy");
+    const { container } = this.#context;
+    const { network, record } = this.launched;
+    container.signal.throwIfAborted();
+    if (!record.policies?.some((named) => isDeepStrictEqual(named, policy))) {
+      throw new SlotpoolError(
+        "invalid_request",
+        "The sandbox was not started with that network policy. Name it in laterNetworks.",
+      );
+    }
+    await network?.setPolicy(policy).catch(async (error: unknown) => {
+      await container.check().catch(ignore);
+      container.signal.throwIfAborted();
+      throw error;
+    });
+    // A restart brings the journal's policy into force.
+    await this.journal.save();
   }
 
-  async snapshot(): Promise<never> {
-    throw new SlotpoolError("unsupported_task", "This node cannot take snapshots.");
+  snapshot(): Promise<Snapshot> {
+    const snapshot = this.#context.ready.then(this.takeSnapshot);
+    // The engine starts no process in a frozen container.
+    this.#context.ready = snapshot.then(ignore, ignore);
+    return snapshot;
   }
 
   /** Waits for the journal, or a restart would revive the sandbox in a slot that seems free. */

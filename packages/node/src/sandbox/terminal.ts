@@ -14,15 +14,13 @@ import { type Exec, exitCodeOf, resizeExec, startExec } from "../engine/execs.ts
 import { ByteTail } from "../util/byte-tail.ts";
 import { parse } from "../util/parse.ts";
 import { abortable, deferred, ignore, onAbort, pause, Scope } from "../util/waits.ts";
-import type { Container } from "./container.ts";
+import { type Container, KILLED_EXIT_CODE } from "./container.ts";
 
 const OUTPUT_BYTES = 1024 * 1024;
 const UNREAD_INPUT_BYTES = 4 * 1024 * 1024;
 const DEFAULT_SIZE = { columns: 80, rows: 24 };
 /** The engine closes a process's stream a moment before it knows the exit code. */
 const EXIT_POLL = { attempts: 100, delayMs: 50 };
-/** What a shell reports for a process that was killed, as all are when their container dies. */
-const KILLED_EXIT_CODE = 137;
 
 const Size = TerminalRequest.pick({ columns: true, rows: true }).required();
 const Read = z.object({ offset: z.int().min(0), waitMs: z.number().min(0) });
@@ -62,6 +60,7 @@ export class DockerTerminal implements Terminal {
       this.#hungUp.resolve();
     });
     this.#listen(mark);
+    container.output.limit(exec.socket);
   }
 
   static async open(

@@ -9,6 +9,10 @@ export class Gate {
     this.#room = width;
   }
 
+  get hasRoom(): boolean {
+    return this.#room > 0;
+  }
+
   /** Waits for a turn, which lasts until the result is disposed of. */
   async enter(signal?: AbortSignal): Promise<Disposable> {
     signal?.throwIfAborted();

@@ -2,12 +2,29 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { LocalPool, openNode } from "@slotpool/node";
+import { SlotpoolError } from "@slotpool/protocol";
 import { openFolderStore } from "@slotpool/store";
+import { Command } from "commander";
+import {
+  addCapacityOptions,
+  type CapacityFlags,
+  capacityOf,
+} from "../../daemons/sandbox-options.ts";
 import { counted } from "../../terminal/words.ts";
 import type { Backend } from "./backend.ts";
 import { type Leasing, runLeased } from "./leased-rollouts.ts";
 
-export async function openDocker(): Promise<Backend> {
+/** The local engine is set up by the variables that stand for the flags of `slotpool node`. */
+function nodeFlags(): CapacityFlags {
+  const command = addCapacityOptions(new Command()).configureOutput({ outputError: () => {} });
+  command.exitOverride(({ message }) => {
+    throw new SlotpoolError("invalid_config", message.replace(/^error: /, ""));
+  });
+  return command.parse([], { from: "user" }).opts<CapacityFlags>();
+}
+
+export async function openDocker(warn: (message: string) => void): Promise<Backend> {
+  const options = capacityOf(nodeFlags());
   const storeFolder = await mkdtemp(join(tmpdir(), "slotpool-eval-"));
   const removeStore = (): Promise<void> => rm(storeFolder, { recursive: true, force: true });
   try {
@@ -16,9 +33,11 @@ export async function openDocker(): Promise<Backend> {
       open: (digest, signal) => store.blobs.open(digest, signal),
       put: (bytes) => store.blobs.put(bytes),
     };
-    const node = await openNode({ blobs });
+    const node = await openNode({ ...options, blobs });
     const pool = new LocalPool(node);
-    const { slots } = node.state().capacity;
+    const { capacity, notEnforced = [] } = node.state();
+    const { slots } = capacity;
+    for (const sentence of notEnforced) warn(sentence);
     return {
       description: `the local Docker engine (${counted(slots, "slot")})`,
       run: (work, session) => runLeased({ pool, blobs, slots }, work, session),

@@ -12,7 +12,7 @@ export async function openBackend(
 ): Promise<Backend> {
   switch (envType) {
     case "docker":
-      return (await import("./docker.ts")).openDocker();
+      return (await import("./docker.ts")).openDocker(warn);
     case "remote_docker":
       return (await import("./remote-docker.ts")).openRemoteDocker(settings, signal, warn);
     case "farm":

@@ -1,0 +1,155 @@
+import { removeContainer } from "../engine/containers.ts";
+import type { Engine } from "../engine/engine.ts";
+import type { Container } from "../sandbox/container.ts";
+import { Gate } from "../util/gate.ts";
+import { ignore } from "../util/waits.ts";
+import type { Disk } from "./disk.ts";
+import { type Footprint, footprintOf } from "./footprint.ts";
+
+const MIB = 2 ** 20;
+const CHECK_MS = 50;
+const MAX_MEASUREMENTS = 4;
+/** What a sandbox may always take: so much or, on a small disk, such a part of it. */
+const FAIR_USE = { bytes: 10 * 1024 * MIB, inodes: 2_000_000, part: 0.25 };
+/** Sandboxes are measured each time that this part of the free space has gone. */
+const STEP = 1 / 8;
+const UNITS = ["bytes", "inodes"] as const;
+const UNLIMITED: Footprint = { bytes: Infinity, inodes: Infinity };
+
+interface Parts {
+  engine: Engine;
+  disk: Disk;
+  /** The operator's limit for one sandbox. */
+  limitMiB: number | undefined;
+  containers(): Container[];
+}
+
+/**
+ * Ends a sandbox that is filling the engine's disk, before its neighbours' writes fail. A filler has
+ * more than its fair use, and more than all that is left; or more than the operator's limit.
+ */
+export class DiskGuard {
+  readonly #timer = setInterval(() => this.#tick(), CHECK_MS).unref();
+  readonly #turns = new Gate(MAX_MEASUREMENTS);
+  readonly #limitBytes: number;
+  readonly #measuring = new Map<Container, Promise<void>>();
+  /** Those whose writes may have failed, and which wait to hear whose doing that was. */
+  readonly #verdicts = new WeakMap<Container, Promise<void>>();
+  /** The most that has been free since the last measurement. */
+  #peak: Footprint = { bytes: 0, inodes: 0 };
+
+  constructor(private readonly parts: Parts) {
+    this.#limitBytes = (parts.limitMiB ?? Infinity) * MIB;
+  }
+
+  /** How much a sandbox that starts now may take without being to blame for a full disk. */
+  fairUse(): Footprint {
+    const space = this.parts.disk.space();
+    if (!space) return UNLIMITED;
+    const { part } = FAIR_USE;
+    const free = this.#free();
+    return {
+      bytes: Math.max(Math.min(FAIR_USE.bytes, part * space.totalBytes), part * free.bytes),
+      inodes: Math.max(Math.min(FAIR_USE.inodes, part * space.totalInodes), part * free.inodes),
+    };
+  }
+
+  /** Ends the sandbox if a second copy of so many of its bytes would make it a filler. */
+  judgeCopy(container: Container, bytes: number): void {
+    const free = this.#free();
+    this.#judge(container, { bytes, inodes: 0 }, { ...free, bytes: free.bytes - bytes });
+  }
+
+  /** Set once the disk has been full during the sandbox's life. The sandbox has ended when it resolves. */
+  verdictOn(container: Container): Promise<void> | undefined {
+    const problem = this.parts.disk.fullProblem();
+    if (problem !== null) this.#condemnAll(problem);
+    return this.#verdicts.get(container);
+  }
+
+  close(): void {
+    clearInterval(this.#timer);
+  }
+
+  #free(): Footprint {
+    const space = this.parts.disk.space();
+    if (!space) return UNLIMITED;
+    return { bytes: space.freeBytes, inodes: space.totalInodes > 0 ? space.freeInodes : Infinity };
+  }
+
+  #alive(): Container[] {
+    return this.parts.containers().filter(({ signal }) => !signal.aborted);
+  }
+
+  #tick(): void {
+    const problem = this.parts.disk.fullProblem();
+    if (problem !== null) this.#condemnAll(problem);
+    const free = this.#free();
+    const peak = this.#peak;
+    for (const unit of UNITS) peak[unit] = Math.max(peak[unit], free[unit]);
+    const hasShrunk =
+      peak.bytes - free.bytes > this.#limitBytes * STEP ||
+      UNITS.some((unit) => free[unit] < peak[unit] * (1 - STEP));
+    if (!hasShrunk) return;
+    this.#peak = free;
+    for (const container of this.#alive()) void this.#measure(container);
+  }
+
+  #measure(container: Container): Promise<void> {
+    const measure = async (): Promise<void> => {
+      using _turn = await this.#turns.enter(container.signal);
+      this.#judge(container, await footprintOf(this.parts.engine, container.name), this.#free());
+    };
+    const measuring =
+      this.#measuring.get(container) ??
+      measure()
+        .catch(ignore)
+        .finally(() => this.#measuring.delete(container));
+    this.#measuring.set(container, measuring);
+    return measuring;
+  }
+
+  #judge(container: Container, taken: Footprint, free: Footprint): void {
+    const size = `${Math.round(taken.bytes / MIB)} MiB`;
+    const unit = UNITS.find((each) => taken[each] > Math.max(container.fairUse[each], free[each]));
+    if (unit) {
+      const amount = unit === "bytes" ? size : `${taken.inodes} files`;
+      container.end("out_of_disk", `The sandbox was filling its node's disk, with ${amount}.`);
+    } else if (taken.bytes > this.#limitBytes) {
+      const limit = `its node's limit of ${this.parts.limitMiB} MiB`;
+      container.end("out_of_disk", `The sandbox took ${size} of disk, which is over ${limit}.`);
+    }
+  }
+
+  /** Any write in any sandbox may have failed, and no later result could be trusted. */
+  #condemnAll(problem: string): void {
+    const containers = this.#alive().filter((container) => !this.#verdicts.has(container));
+    if (containers.length === 0) return;
+    const verdict = this.#findFillers(containers).then(() => {
+      for (const container of containers) container.end("engine_failed", problem);
+    });
+    for (const container of containers) this.#verdicts.set(container, verdict);
+  }
+
+  /** Space can be hidden from any measurement, but not from the removal that gives it back. */
+  async #findFillers(containers: Container[]): Promise<void> {
+    const { engine } = this.parts;
+    const free = this.#free();
+    await Promise.all(
+      containers.map(async (container) => {
+        using _turn = await this.#turns.enter();
+        this.#judge(container, await footprintOf(engine, container.name), free);
+      }),
+    );
+    for (const container of containers) {
+      // The removal of a filler that has been found would count for another.
+      const known = [...containers, ...this.parts.containers()];
+      if (known.some(({ endCause }) => endCause === "out_of_disk")) return;
+      const before = this.#free();
+      await removeContainer(engine, container.name, container.signal).catch(ignore);
+      const after = this.#free();
+      const freed = { bytes: after.bytes - before.bytes, inodes: after.inodes - before.inodes };
+      this.#judge(container, freed, free);
+    }
+  }
+}

@@ -1,0 +1,75 @@
+import type { NodeCapacity, Resources, SlotGrant } from "@slotpool/protocol";
+import { limitExceeded } from "./capacity.ts";
+import { containerNameOf } from "./labels.ts";
+import type { Reaper } from "./reaper.ts";
+import { Container, type Surroundings } from "./sandbox/container.ts";
+import type { DockerSandbox } from "./sandbox/sandbox.ts";
+import { deferred, ignore } from "./util/waits.ts";
+
+/** A sandbox from when it is given room until its container is gone. */
+export interface Occupant {
+  readonly id: string;
+  readonly container: Container;
+  readonly resources: Resources;
+  /** None while it is warm. */
+  grant?: SlotGrant;
+  sandbox?: DockerSandbox;
+  /** Its removal waits for this, or the engine could make the container afterwards. */
+  launched?: Promise<unknown>;
+  /** Its container stays, for the node's next start. */
+  isLeft?: boolean;
+  readonly gone: Promise<void>;
+}
+
+interface Parts {
+  capacity: NodeCapacity;
+  reaper: Reaper;
+  surroundings(): Surroundings;
+  onGone(occupant: Occupant): void;
+}
+
+/** What takes up a node's capacity: sandboxes that are warm, starting, running or dying. */
+export class Room {
+  readonly #occupants = new Map<string, Occupant>();
+  #freed = deferred();
+
+  constructor(private readonly parts: Parts) {}
+
+  get(id: string): Occupant | undefined {
+    return this.#occupants.get(id);
+  }
+
+  all(): Occupant[] {
+    return [...this.#occupants.values()];
+  }
+
+  /** Resolves when the next occupant is gone. */
+  whenFreed(): Promise<void> {
+    return this.#freed.promise;
+  }
+
+  /** The limit that keeps these out, beside the occupants that `counts`. */
+  lacking(wanted: Resources[], counts = (_: Occupant): boolean => true): string | undefined {
+    const taken = this.all().flatMap((occupant) => (counts(occupant) ? occupant.resources : []));
+    return limitExceeded(this.parts.capacity, [...taken, ...wanted]);
+  }
+
+  /** Takes room, until the sandbox has ended and its container has been removed. */
+  occupy(id: string, resources: Resources): Occupant {
+    const { reaper, surroundings, onGone } = this.parts;
+    const container = new Container(surroundings(), containerNameOf(id));
+    const gone = container.ended.then(async () => {
+      await occupant.launched?.catch(ignore);
+      if (occupant.isLeft) return;
+      await reaper.remove(container.name);
+      await container.release();
+      this.#occupants.delete(id);
+      this.#freed.resolve();
+      this.#freed = deferred();
+      onGone(occupant);
+    });
+    const occupant: Occupant = { id, container, resources, gone };
+    this.#occupants.set(id, occupant);
+    return occupant;
+  }
+}
