@@ -8,10 +8,12 @@ import { connect, SchedulerClient } from "@slotpool/client";
 import { Redis } from "ioredis";
 import { Agent, request } from "undici";
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
+import { shortTask as evalTask, onPool, runInfos, workspace } from "../eval-support.ts";
 import { slotpool } from "../support/cli.ts";
 import { collect, harborTask, rewardIf, submit } from "../support/farm.ts";
 import { startPool } from "../support/pool.ts";
 import { startRedis } from "../support/redis.ts";
+import { shortTask } from "../support/scheduler.ts";
 import { startScriptedModel } from "../support/scripted-model.ts";
 import { tempDir } from "../support/temp.ts";
 import { privateCa } from "./support.ts";
@@ -44,13 +46,26 @@ beforeAll(async () => {
 
 afterAll(async () => {
   vi.unstubAllEnvs();
+  await dispatcher.close();
   await pool?.stop();
   await redis?.stop();
 });
 
-const listeners = async () => [pool.url, (await operator.status()).nodes[0].url];
+const dispatcher = new Agent({ connect });
 
-test("both listeners speak TLS alone, and a client trusts only a CA that it is given", async () => {
+async function call(url: string, options = {}) {
+  const headers = { "x-api-key": SHARED, "content-type": "application/json" };
+  return (await request(url, { dispatcher, headers, ...options })).body.text();
+}
+
+/** Of the scheduler, the node manager and the runner. */
+async function listeners(): Promise<string[]> {
+  const targets = async () => JSON.parse(await call(`${pool.url}/v1/targets`));
+  await expect.poll(targets).toHaveLength(3);
+  return (await targets()).map(({ targets, labels }) => `${labels.__scheme__}://${targets[0]}`);
+}
+
+test("every listener speaks TLS alone, and a client trusts only a CA that it is given", async () => {
   vi.stubEnv("SLOTPOOL_TLS_CA", "");
   await expect(operator.status()).rejects.toThrow("Name the file of its CA in SLOTPOOL_TLS_CA");
   vi.stubEnv("SLOTPOOL_TLS_CA", tls.ca);
@@ -74,7 +89,15 @@ test("a renewed certificate is served with no restart", async () => {
   await tls.issue("second");
   await expect
     .poll(() => Promise.all(urls.map(nameAt)), { timeout: 20_000 })
-    .toEqual(["second", "second"]);
+    .toEqual(["second", "second", "second"]);
+});
+
+test("eval reaches the nodes over TLS too", async () => {
+  const { cwd, args, out } = workspace(evalTask("a"));
+  const overrides = [...onPool("remote_docker", pool.url), "terminal_env.agent.agent=noop"];
+  const { code, stderr } = await slotpool([...args, ...overrides], { cwd, env });
+  expect(code, stderr).toBe(0);
+  expect(runInfos(out)).toMatchObject([{ reward: expect.any(Number) }]);
 });
 
 test("no secret is in a log, a metric, an output or a reply, or in Redis after its run", async () => {
@@ -100,12 +123,19 @@ test("no secret is in a log, a metric, an output or a reply, or in Redis after i
   };
 
   // The agent prints the task's secret. One model answers, and one repeats the key in an error.
-  let duringRun = "";
+  let [duringRun, watched] = ["", ""];
+  const watch = async () => {
+    const { runs } = await tenant.listRuns();
+    const views = runs.map(({ runId }) => call(`${pool.url}/v1/runs/${runId}/rollouts/0/0`));
+    watched = (await Promise.all(views)).join();
+    return watched;
+  };
   const model = await startScriptedModel(
     async ({ turn, body }) => {
       duringRun = await inRedis();
       if (body.model === "rude") return { status: 400, body: `Bad key ${MODEL_KEY}` };
-      const command = "echo $TOKEN";
+      if (turn > 0) await expect.poll(watch).toMatch(/token is (\[redacted|task-canary)/);
+      const command = "echo token is $TOKEN";
       return turn === 0 ? { calls: [["shell_exec", { id: "a", command }]] } : { content: "Done." };
     },
     { apiKey: MODEL_KEY },
@@ -127,14 +157,16 @@ test("no secret is in a log, a metric, an output or a reply, or in Redis after i
   expect(JSON.stringify(model.requests)).toContain(TASK_SECRET);
   expect(duringRun).toContain(MODEL_KEY);
 
-  const dispatcher = new Agent({ connect });
-  onTestFinished(() => dispatcher.close());
-  const call = async (url: string, options = {}) => {
-    const headers = { "x-api-key": SHARED, "content-type": "application/json" };
-    return (await request(url, { dispatcher, headers, ...options })).body.text();
-  };
+  const noop = { config: { agent: { kind: "noop" } }, secrets };
+  const groups = [{ task: shortTask("t"), rollouts: 1 }];
+  await operator.drainNode(pool.nodeId);
+  await tenant.submitRun("cancelled", { ...noop, groups });
+  await tenant.cancelRun("cancelled");
+  await collect(tenant, "cancelled");
+  await operator.restoreNode(pool.nodeId);
+
   const paths = ["runs", "line", "status", "keys"].concat(
-    runIds.flatMap((id) => ["", "/manifest", "/results"].map((end) => `runs/${id}${end}`)),
+    runIds.flatMap((id) => ["", "/manifest", "/results", "/rollouts/0/0"].map((end) => `runs/${id}${end}`)),
   );
   const badRun = JSON.stringify({ secrets, config: secrets, groups: [secrets] });
   const filesIn = (folder: string) =>
@@ -149,6 +181,7 @@ test("no secret is in a log, a metric, an output or a reply, or in Redis after i
 
   const places = {
     replies: await Promise.all(paths.map((path) => call(`${pool.url}/v1/${path}`))),
+    watched,
     refusals: await Promise.all(
       [badRun, badRun.slice(0, -2)].map((body) =>
         call(`${pool.url}/v1/runs/bad`, { method: "PUT", body }),

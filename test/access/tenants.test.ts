@@ -45,6 +45,7 @@ const schedulerOn = (listen) =>
     redisUrl: redis.url,
     dataDir: folders.scheduler,
     leaseTtlMs: 600_000,
+    consoleFolder: folders.scheduler,
   });
 const nodeOn = (listen) =>
   startNodeManager({
@@ -103,7 +104,9 @@ describe("every route in the OpenAPI documents", () => {
       [/\/leases\/renew$/, "client node"],
       [/ \/v1\/(leases|runs|line|announcements)\b/, "client"],
       [/ \/v1\/(runners|attempts)\//, "runner"],
-      [/\/nodes\/report$|\/key-ring$| \/v1\/(seta\/claims|images|builds)\b/, "node"],
+      [/^PUT \/v1\/targets$/, "node runner"],
+      [/^GET \/v1\/targets$/, "node"],
+      [/\/nodes\/report$|\/key-ring$| \/v1\/(seta\/claims|images)\b/, "node"],
     ],
     node: [
       [/^GET \/v1\/(about|openapi.json)$/, "client node runner"],
@@ -111,6 +114,12 @@ describe("every route in the OpenAPI documents", () => {
       [/ \/v1\/images\b/, "node"],
     ],
   };
+
+  const OPEN = {
+    scheduler: ["GET /health", "GET /", "GET /console.js", "GET /console.css"],
+    node: ["GET /health"],
+  };
+  const REFUSALS = [401, 403];
 
   async function routesOf(name: string) {
     const { url } = { scheduler, node }[name];
@@ -135,23 +144,23 @@ describe("every route in the OpenAPI documents", () => {
     return routes;
   }
 
-  test.each(["scheduler", "node"])("of the %s needs a key, but for /health", async (name) => {
-    const open = [];
+  test.each(["scheduler", "node"])("of the %s needs a key, but for a few", async (name) => {
+    const open = new Set();
     for (const route of await routesOf(name)) {
       for (const key of [undefined, "wrong"]) {
-        if (![401, 403].includes(await route.call(key))) open.push(route.name);
+        if (!REFUSALS.includes(await route.call(key))) open.add(route.name);
       }
     }
-    expect(open).toEqual(["GET /health", "GET /health"]);
+    expect(open).toEqual(new Set(OPEN[name]));
   });
 
   test.each(["scheduler", "node"])("of the %s admits its roles and no others", async (name) => {
     const [admitted, expected] = [{}, {}];
     for (const route of await routesOf(name)) {
-      if (route.name === "GET /health") continue;
+      if (OPEN[name].includes(route.name)) continue;
       const roles = [];
       for (const role of Role.options.filter((each) => each !== "operator")) {
-        if ((await route.call(keys[role].key)) !== 403) roles.push(role);
+        if (!REFUSALS.includes(await route.call(keys[role].key))) roles.push(role);
       }
       admitted[route.name] = roles.join(" ");
       expected[route.name] = POLICY[name].find(([pattern]) => pattern.test(route.name))?.[1] ?? "";
@@ -217,10 +226,17 @@ describe("a tenant", () => {
     const groups = [{ task: shortTask("t"), rollouts: 1 }];
     await alice.client.submitRun("hers", { config, groups });
     onTestFinished(() => alice.client.cancelRun("hers"));
-    for (const method of ["runStatus", "runManifest", "cancelRun"]) {
-      await refused(bob.client[method]("hers"), "not_found");
+    const { paths } = JSON.parse((await send(`${scheduler.url}/v1/openapi.json`, SHARED)).text);
+    const routes = Object.entries(paths)
+      .filter(([path]) => path.includes("{runId}"))
+      .flatMap(([path, methods]) => Object.keys(methods).map((method) => [method, path]))
+      .filter(([method]) => method !== "put");
+    expect(routes.length).toBeGreaterThanOrEqual(6);
+    for (const [method, path] of routes) {
+      const url = scheduler.url + path.replace("{runId}", "hers").replace(/\{\w+\}/g, "0");
+      expect((await send(url, bob.key, method.toUpperCase())).code, path).toBe("not_found");
+      if (method === "get") expect((await send(url, alice.key)).status, path).toBe(200);
     }
-    await refused(bob.client.results("hers", { cursor: 0, waitMs: 0 }), "not_found");
     await refused(bob.client.submitRun("hers", { config, groups }), "conflict");
     expect(await bob.client.listRuns()).toEqual({ runs: [], total: 0 });
     expect((await bob.client.line()).entries).toEqual([]);

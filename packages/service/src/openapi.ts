@@ -2,7 +2,10 @@ import swagger from "@fastify/swagger";
 import type { FastifyInstance } from "fastify";
 import { jsonSchemaTransform } from "fastify-type-provider-zod";
 
-/** Describes every route that is added from now on. `x-roles` says whose keys open it. */
+/**
+ * Describes every route that is added from now on. `x-roles` says whose keys open it. None may be
+ * hidden, since the document is how tests find a route that was left open.
+ */
 export async function describeRoutes(app: FastifyInstance, title: string): Promise<void> {
   await app.register(swagger, {
     openapi: {
@@ -11,7 +14,7 @@ export async function describeRoutes(app: FastifyInstance, title: string): Promi
       security: [{ key: [] }],
     },
     transform(input) {
-      const { schema, url } = jsonSchemaTransform(input);
+      const { schema, url } = jsonSchemaTransform({ ...input, schema: { ...input.schema, hide: false } });
       const { roles = [], hasOwnKeyPolicy } = input.route.config ?? {};
       // SETA's routes read their own bodies.
       const isLoose = hasOwnKeyPolicy && input.route.method === "POST";
