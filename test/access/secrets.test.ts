@@ -8,7 +8,7 @@ import { connect, SchedulerClient } from "@slotpool/client";
 import { Redis } from "ioredis";
 import { Agent, request } from "undici";
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
-import { shortTask as evalTask, onPool, runInfos, workspace } from "../eval-support.ts";
+import { shortTask as evalTask, ORACLE, onPool, runInfos, workspace } from "../eval-support.ts";
 import { slotpool } from "../support/cli.ts";
 import { collect, harborTask, rewardIf, submit } from "../support/farm.ts";
 import { startPool } from "../support/pool.ts";
@@ -94,10 +94,10 @@ test("a renewed certificate is served with no restart", async () => {
 
 test("eval reaches the nodes over TLS too", async () => {
   const { cwd, args, out } = workspace(evalTask("a"));
-  const overrides = [...onPool("remote_docker", pool.url), "terminal_env.agent.agent=noop"];
+  const overrides = [...onPool("remote_docker", pool.url), ORACLE];
   const { code, stderr } = await slotpool([...args, ...overrides], { cwd, env });
   expect(code, stderr).toBe(0);
-  expect(runInfos(out)).toMatchObject([{ reward: expect.any(Number) }]);
+  expect(runInfos(out)).toMatchObject([{ reward: 1 }]);
 });
 
 test("no secret is in a log, a metric, an output or a reply, or in Redis after its run", async () => {
@@ -166,7 +166,9 @@ test("no secret is in a log, a metric, an output or a reply, or in Redis after i
   await operator.restoreNode(pool.nodeId);
 
   const paths = ["runs", "line", "status", "keys"].concat(
-    runIds.flatMap((id) => ["", "/manifest", "/results", "/rollouts/0/0"].map((end) => `runs/${id}${end}`)),
+    runIds.flatMap((id) =>
+      ["", "/manifest", "/results", "/rollouts/0/0"].map((end) => `runs/${id}${end}`),
+    ),
   );
   const badRun = JSON.stringify({ secrets, config: secrets, groups: [secrets] });
   const filesIn = (folder: string) =>
