@@ -126,7 +126,7 @@ test("no secret is in a log, a metric, an output or a reply, or in Redis after i
   let [duringRun, watched] = ["", ""];
   const watch = async () => {
     const { runs } = await tenant.listRuns();
-    const views = runs.map(({ runId }) => call(`${pool.url}/v1/runs/${runId}/rollouts/0/0`));
+    const views = runs.map(({ id }) => call(`${pool.url}/v1/runs/${id}/rollouts/0/0`));
     watched = (await Promise.all(views)).join();
     return watched;
   };

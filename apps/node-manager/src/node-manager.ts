@@ -17,13 +17,14 @@ import {
 import { NodeKeyRing } from "./access/key-ring.ts";
 import { forHolders } from "./access/tenants.ts";
 import { drain } from "./drain.ts";
+import { imageExchangeOf, serveImages } from "./images/index.ts";
 import { measure } from "./metrics.ts";
 import { type Membership, Reporter } from "./reporter.ts";
 import { addRoutes } from "./routes/index.ts";
 import { Slots } from "./slots.ts";
 
 export interface NodeManagerOptions
-  extends Omit<NodeOptions, "blobs" | "logger">,
+  extends Omit<NodeOptions, "blobs" | "exchange" | "logger">,
     ListenerOptions,
     KeyRefresh {
   /** By default the listening address or, for a wildcard, the one that reaches the scheduler. */
@@ -90,7 +91,8 @@ export async function startNodeManager(
   });
   let scheduler = new SchedulerClient({ url: schedulerUrl, apiKey });
   const blobs: BlobSource = { open: (digest, signal) => scheduler.blobs.open(digest, signal) };
-  const node = await openNode({ ...nodeOptions, blobs, logger });
+  const exchange = imageExchangeOf(() => scheduler, { mayStartAlone });
+  const node = await openNode({ ...nodeOptions, blobs, exchange, logger });
 
   let joined: Membership | undefined;
   let reporter: Reporter | undefined;
@@ -127,6 +129,7 @@ export async function startNodeManager(
     });
     const slots = new Slots(node, measure(app, node, metrics));
     await forHolders(app, { node, ring, scheduler: peer }, (routes) => addRoutes(routes, slots));
+    serveImages(app, node.images, metrics);
     extension = await extend?.(app, parts);
     const listeningUrl = await listen(app, address);
     const url = advertiseUrl ?? (await reachableUrl(listeningUrl, schedulerUrls));

@@ -14,7 +14,10 @@ export async function describeRoutes(app: FastifyInstance, title: string): Promi
       security: [{ key: [] }],
     },
     transform(input) {
-      const { schema, url } = jsonSchemaTransform({ ...input, schema: { ...input.schema, hide: false } });
+      const { schema, url } = jsonSchemaTransform({
+        ...input,
+        schema: { ...input.schema, hide: false },
+      });
       const { roles = [], hasOwnKeyPolicy } = input.route.config ?? {};
       // SETA's routes read their own bodies.
       const isLoose = hasOwnKeyPolicy && input.route.method === "POST";

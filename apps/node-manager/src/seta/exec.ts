@@ -1,5 +1,6 @@
 import {
   type ExecResult,
+  endedFromInside,
   hasCause,
   messageOf,
   outputText,
@@ -47,9 +48,9 @@ export async function exec(sandbox: Sandbox, fields: ExecFields): Promise<ExecRe
   } catch (error) {
     if (hasCause(error, "sandbox_unusable", "invalid_request")) return unfinished(error.message);
     if (!hasCause(error, "sandbox_ended")) throw new HttpError(500, messageOf(error));
-    const { cause, message } = await sandbox.ended;
-    if (cause === "exited" || cause === "out_of_memory") return unfinished(message);
-    throw new HttpError(500, message);
+    const end = await sandbox.ended;
+    if (endedFromInside(end)) return unfinished(end.message);
+    throw new HttpError(500, end.message);
   } finally {
     running.set(sandbox, (running.get(sandbox) ?? 1) - 1);
   }
