@@ -145,7 +145,7 @@ function costs(rows: readonly MetricRow[]): Content {
   const series = [
     running(
       "rollouts",
-      rows.filter(({ mode }) => mode !== "update"),
+      rows.filter(({ mode }) => mode !== "update" && mode !== "checkpoint_eval"),
     ),
     running(
       "updates",
