@@ -1,8 +1,8 @@
 // Whose failure is it? Each case goes through a whole farm: Redis, BullMQ, a runner and Docker.
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { GenericContainer, Wait } from "testcontainers";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { GenericContainer, type StartedTestContainer, Wait } from "testcontainers";
+import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
 import { BASE_IMAGE, docker } from "./support/docker.ts";
 import { clientOf, collect, harborTask, rewardIf, submit } from "./support/farm.ts";
 import { startPool } from "./support/pool.ts";
@@ -10,6 +10,7 @@ import { startScriptedModel } from "./support/scripted-model.ts";
 
 let pool: Awaited<ReturnType<typeof startPool>>;
 let scheduler: ReturnType<typeof clientOf>;
+let mirror: StartedTestContainer;
 const models = [];
 const containers = async () =>
   (await docker("ps", "-aq", "--filter", `label=slotpool.node=${pool.nodeId}`))
@@ -17,11 +18,22 @@ const containers = async () =>
     .filter(Boolean);
 
 beforeAll(async () => {
-  pool = await startPool({ slots: 6, env: { DAEMON_KEY: "the-daemons-own" } });
+  // Its reaper would have to be pulled from a registry.
+  vi.stubEnv("TESTCONTAINERS_RYUK_DISABLED", "true");
+  mirror = await new GenericContainer(BASE_IMAGE)
+    .withCopyContentToContainer([{ target: "/srv/check", content: "test -f /app/done" }])
+    .withCommand(["python3", "-u", "-m", "http.server", "-d", "/srv", "80"])
+    .withWaitStrategy(Wait.forLogMessage(/Serving HTTP/))
+    .start();
+  pool = await startPool({
+    slots: 6,
+    args: ["--allow-address", mirror.getIpAddress("bridge")],
+    env: { DAEMON_KEY: "the-daemons-own" },
+  });
   scheduler = clientOf(pool.url);
 });
 afterAll(async () => {
-  await Promise.all([pool.stop(), ...models.map((model) => model.stop())]);
+  await Promise.all([pool?.stop(), mirror.stop(), ...models.map((model) => model.stop())]);
   expect(await containers()).toEqual([]);
 });
 
@@ -187,14 +199,6 @@ describe("our failure, or the task's", () => {
   });
 
   test("a verifier that cannot download its tools gives null, though it writes 0", async () => {
-    // Its reaper would have to be pulled from a registry.
-    vi.stubEnv("TESTCONTAINERS_RYUK_DISABLED", "true");
-    const mirror = await new GenericContainer(BASE_IMAGE)
-      .withCopyContentToContainer([{ target: "/srv/check", content: "test -f /app/done" }])
-      .withCommand(["python3", "-u", "-m", "http.server", "-d", "/srv", "80"])
-      .withWaitStrategy(Wait.forLogMessage(/Serving HTTP/))
-      .start();
-    onTestFinished(() => mirror.stop());
     // Nothing listens on the mirror's port 81.
     const taskUsing = (port) =>
       harborTask(`curl -sSf http://${mirror.getIpAddress("bridge")}:${port}/check -o /tmp/check
@@ -243,6 +247,23 @@ describe("our failure, or the task's", () => {
     expect(result).toMatchObject({ reward: null, failure: { cause: "image_build_failed" } });
     expect(result.read("setup.log")).toContain("42 went wrong");
   });
+});
+
+test("the agent and the verifier each have the network that the task names", async () => {
+  const fetch = `curl -sf -m 20 ${mirror.getIpAddress("bridge")}/check >&2`;
+  const act = `${fetch} && touch /reached; touch /tried`;
+  const { results } = await rollOut(
+    [
+      harborTask(rewardIf(`test -e /tried -a ! -e /reached && ${fetch}`), {
+        toml: 'agent.network_mode = "no-network"',
+      }),
+      harborTask(rewardIf(`test -e /reached && ! ${fetch}`), {
+        toml: 'verifier.network_mode = "no-network"',
+      }),
+    ],
+    [act],
+  );
+  expect(results).toMatchObject([{ reward: 1 }, { reward: 1 }]);
 });
 
 test("a task cannot read a daemon's own variable", async () => {
