@@ -5,7 +5,7 @@ import { SpecKey } from "./prospect.ts";
 import { Id } from "./sandbox.ts";
 
 /** The pool forgets which content an image has once no node has asked for it for this long. */
-export const IMAGE_MEMORY_MS = 3_600_000;
+export const IMAGE_MEMORY_MS = 7 * 24 * 3_600_000;
 /** How long a failed build answers for those who ask after it. */
 export const IMAGE_FAILURE_MS = 60_000;
 export const MAX_IMAGE_OFFERS = 512;
@@ -41,6 +41,8 @@ export const ImageClaim = Caller.extend({
   token: Id,
   /** The node's own copies, the best first. */
   have: z.array(ImageContent).max(2),
+  /** Content that was the operator's image on this node, until they replaced it by the best copy. */
+  replaces: ContentId.optional(),
   /** The work that the node could begin at once. */
   ready: ImageWork.optional(),
   isAhead: z.boolean().optional(),

@@ -116,7 +116,8 @@ export async function listImages(engine: Engine, signal: AbortSignal): Promise<L
 
 /**
  * The sizes of an image's layers, under keys that are equal where images share a layer. The engine
- * gives sizes only in the history, which names no layer, so a key is a hash of the history so far.
+ * gives sizes only in the history, which does not say which of its empty entries are layers. So a
+ * key is a hash of the entries so far that have a size, and of as many of the layers' digests.
  */
 export async function layersOf(
   engine: Engine,
@@ -124,14 +125,17 @@ export async function layersOf(
   signal: AbortSignal,
 ): Promise<Map<string, number>> {
   type Entry = { Created: number; CreatedBy: string; Size: number };
-  const history = await engine
-    .get<Entry[] | null>("read an image's history", `/images/${id}/history`, { signal })
-    .catch((error: unknown) => (hasStatus(error, 404) ? null : Promise.reject(error)));
+  const read = <T>(part: string): Promise<T | null> =>
+    engine
+      .get<T>("measure an image", `/images/${id}/${part}`, { signal })
+      .catch((error: unknown) => (hasStatus(error, 404) ? null : Promise.reject(error)));
+  const history = await read<Entry[]>("history");
+  const digests = (await read<Docker.ImageInspectInfo>("json"))?.RootFS?.Layers ?? [];
   const chain = createHash("sha256");
   const layers = new Map<string, number>();
   for (const { Created, CreatedBy, Size } of Array.isArray(history) ? history.reverse() : []) {
     if (Size <= 0) continue;
-    chain.update(JSON.stringify([Created, CreatedBy, Size]));
+    chain.update(JSON.stringify([Created, CreatedBy, Size, digests[layers.size]]));
     layers.set(chain.copy().digest("base64").slice(0, 22), Size);
   }
   return layers;

@@ -3,6 +3,9 @@ import type { CacheRecord } from "../engine/images/build-cache.ts";
 /** What the engine spends on an image besides its layers, roughly. */
 const IMAGE_OVERHEAD_BYTES = 16 * 1024;
 
+/** Eviction goes down to this part of the budget, so that not every new image costs a sweep. */
+const LOW_WATER = 0.9;
+
 /** One of our names. */
 export interface OwnImage {
   name: string;
@@ -64,7 +67,8 @@ export function planEviction(
     .sort((a, b) => a.usedAtMs - b.usedAtMs);
 
   const victims: Victim[] = [];
-  let excessBytes = Math.max(usedBytes - budgetBytes, shortfallBytes);
+  const overBytes = usedBytes > budgetBytes ? usedBytes - LOW_WATER * budgetBytes : 0;
+  let excessBytes = Math.max(overBytes, shortfallBytes);
   for (const { victim, free } of candidates) {
     if (excessBytes <= 0) break;
     victims.push(victim);

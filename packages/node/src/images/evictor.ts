@@ -1,9 +1,9 @@
 import { messageOf, type SpecKey } from "@slotpool/protocol";
 import type { Engine } from "../engine/engine.ts";
-import { listBuildCache, pruneCacheRecord } from "../engine/images/build-cache.ts";
+import { listBuildCache, pruneBuildCache } from "../engine/images/build-cache.ts";
 import { inspectImage, layersOf, listImages, removeImageName } from "../engine/images.ts";
 import type { Disk } from "../health/disk.ts";
-import { ignore, sharedController } from "../util/waits.ts";
+import { abortable, ignore, sharedController, within } from "../util/waits.ts";
 import { type Census, type OwnImage, planEviction, type Victim } from "./eviction-plan.ts";
 import { isOurs, keyOf } from "./names.ts";
 import { findOwnCache } from "./own-cache.ts";
@@ -17,6 +17,8 @@ const MEASURE_INTERVAL_MS = 60_000;
 const REST = { factor: 10, leastMs: 1000, mostMs: 30_000 };
 /** Removing an image lets go of its cache, which only the next measurement shows. */
 const MAX_PASSES = 8;
+/** The longest that a new image waits for room. */
+const ROOM_PATIENCE_MS = 60_000;
 /** For an engine whose disk this process cannot see. */
 const BLIND_BUDGET_BYTES = 50 * 2 ** 30;
 
@@ -38,7 +40,7 @@ export class Evictor {
   #removal: { name: string; done: Promise<unknown> } | undefined;
   /** By image id, for as long as the engine has the image. */
   #layers = new Map<string, ReadonlyMap<string, number>>();
-  /** At most what has come since the last measurement. */
+  /** Roughly what has come since the last measurement. */
   #addedBytes = 0;
   #measureAtMs: number;
   /** Whether the last sweep ended with too little room and nothing that it could remove. */
@@ -73,6 +75,13 @@ export class Evictor {
     if (this.#removal?.name === name) await this.#removal.done;
   }
 
+  /** Holds a new image back while room is short and is being made, so that none outruns eviction. */
+  async room(signal: AbortSignal): Promise<void> {
+    this.#check();
+    if (!this.#sweeping || this.#isStuck || !this.#isShort(0)) return;
+    await abortable(within(this.#sweeping, ROOM_PATIENCE_MS), signal);
+  }
+
   noteGrowth(bytes: number): void {
     this.#addedBytes += bytes;
     this.#measureAtMs = Math.min(this.#measureAtMs, performance.now() + MEASURE_INTERVAL_MS);
@@ -84,50 +93,51 @@ export class Evictor {
     await this.#sweeping;
   }
 
-  #isShort(): boolean {
-    const isOver = this.counts.usedBytes + this.#addedBytes > this.budgetBytes;
+  #isShort(addedBytes: number): boolean {
+    const isOver = this.counts.usedBytes + addedBytes > this.budgetBytes;
     return isOver || this.parts.disk.shortfallBytes() > 0;
   }
 
   #check(): void {
     const beganAtMs = performance.now();
     if (this.#sweeping || beganAtMs < this.#restUntilMs) return;
-    if (beganAtMs < this.#measureAtMs && !this.#isShort()) return;
+    if (beganAtMs < this.#measureAtMs && !this.#isShort(this.#addedBytes)) return;
     const sweep = this.#sweep().catch((error: unknown) => {
-      if (this.#closed.signal.aborted) return;
       this.#measureAtMs = performance.now() + MEASURE_INTERVAL_MS;
-      this.parts.logger?.warn({ reason: messageOf(error) }, "cannot evict images");
+      if (!this.#closed.signal.aborted) {
+        this.parts.logger?.warn({ reason: messageOf(error) }, "cannot evict images");
+      }
+      return false;
     });
-    this.#sweeping = sweep.then(() => {
+    this.#sweeping = sweep.then((isGettingOn) => {
       this.#sweeping = undefined;
+      this.#isStuck = !isGettingOn;
       const nowMs = performance.now();
       const restMs = Math.max(REST.leastMs, REST.factor * (nowMs - beganAtMs));
       if (this.#isStuck) this.#restUntilMs = nowMs + Math.min(restMs, REST.mostMs);
     });
   }
 
-  async #sweep(): Promise<void> {
-    const { budgetBytes } = this;
+  /** False if room is short, and nothing more could be removed. */
+  async #sweep(): Promise<boolean> {
+    const { budgetBytes, counts } = this;
     /** What a container holds is passed over, so that the next in order goes in its place. */
     const kept = new Set<string>();
-    this.#isStuck = true;
+    let isGettingOn = false;
     for (let pass = 0; pass < MAX_PASSES; pass++) {
       this.#addedBytes = 0;
       this.#measureAtMs = Infinity;
       const census = await this.#takeCensus(kept);
       const shortfallBytes = this.parts.disk.shortfallBytes();
-      const { usedBytes, victims } = planEviction(census, { budgetBytes, shortfallBytes });
-      this.counts.usedBytes = usedBytes;
-      if (victims.length === 0) {
-        this.#isStuck = usedBytes > budgetBytes || shortfallBytes > 0;
-        return;
-      }
-      for (const victim of victims) {
-        this.#closed.signal.throwIfAborted();
-        if (!(await this.#evict(victim)))
-          kept.add("image" in victim ? victim.image : victim.cacheId);
-      }
+      const plan = planEviction(census, { budgetBytes, shortfallBytes });
+      counts.usedBytes = plan.usedBytes;
+      if (plan.victims.length === 0) return !this.#isShort(0);
+      const stayed = await this.#evict(plan.victims);
+      for (const each of stayed) kept.add(each);
+      isGettingOn = stayed.length < plan.victims.length;
+      if (isGettingOn) this.#isStuck = false;
     }
+    return isGettingOn;
   }
 
   async #takeCensus(kept: ReadonlySet<string>): Promise<Census> {
@@ -172,14 +182,22 @@ export class Evictor {
     return this.#pins.has(name) || Math.abs(Date.now() - usedAtMs) < this.parts.graceMs;
   }
 
-  async #evict(victim: Victim): Promise<boolean> {
-    const { engine, logger } = this.parts;
-    if ("cacheId" in victim) {
-      const isGone = await pruneCacheRecord(engine, victim.cacheId, this.#closed.signal);
-      if (isGone) this.counts.evictedCacheRecords += 1;
-      return isGone;
+  /** Returns the names and ids of those that stayed. */
+  async #evict(victims: Victim[]): Promise<string[]> {
+    const { signal } = this.#closed;
+    const cacheIds = victims.flatMap((each) => ("cacheId" in each ? [each.cacheId] : []));
+    const pruned = new Set(await pruneBuildCache(this.parts.engine, cacheIds, signal));
+    this.counts.evictedCacheRecords += pruned.size;
+    const stayed = cacheIds.filter((id) => !pruned.has(id));
+    for (const victim of victims) {
+      signal.throwIfAborted();
+      if ("image" in victim && !(await this.#remove(victim.image))) stayed.push(victim.image);
     }
-    const name = victim.image;
+    return stayed;
+  }
+
+  async #remove(name: string): Promise<boolean> {
+    const { engine, logger } = this.parts;
     // It may have been asked for since the plan was made.
     if (this.#isNeeded(name)) return false;
     const removed = removeImageName(engine, name).then((isGone) => {

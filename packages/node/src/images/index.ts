@@ -6,7 +6,6 @@ import { Evictor } from "./evictor.ts";
 import type { ImageExchange } from "./exchange.ts";
 import { Maker } from "./maker.ts";
 import { NodeImages } from "./node-images.ts";
-import { stepOf } from "./own-cache.ts";
 import { PoolLink } from "./pool-link.ts";
 import { RateLimits } from "./rate-limits.ts";
 import { Store } from "./store.ts";
@@ -51,9 +50,10 @@ export async function openImages(given: OpenImages): Promise<Images> {
     ...shared,
     engine,
     forBuilds: given.forBuilds ?? (() => ({ args: {} })),
-    onSteps(steps): void {
-      usage.changeSteps(steps.map(stepOf));
-      evictor.noteGrowth(0);
+    onBuilt(steps, contextBytes): void {
+      usage.changeSteps(steps);
+      // The cache keeps the context twice: as it was sent, and unpacked.
+      evictor.noteGrowth(2 * contextBytes);
     },
   });
   const turns = new Turns();

@@ -2,16 +2,18 @@ import type { Readable } from "node:stream";
 import { hasCause, type ImageSpec, SlotpoolError } from "@slotpool/protocol";
 import type { Engine } from "../engine/engine.ts";
 import { type Build, buildImage } from "../engine/images/build.ts";
-import { BuildLog, type BuildStep } from "../engine/images/build-log.ts";
+import { BuildLog } from "../engine/images/build-log.ts";
 import { type Disk, NO_SPACE } from "../health/disk.ts";
 import { Scope } from "../util/waits.ts";
 import { contextOf, withDockerfile } from "./context.ts";
 import type { Credentials } from "./credentials.ts";
 import type { Job } from "./job.ts";
 import { hexOf, nameOf, repositoryOf } from "./names.ts";
+import { stepsOf } from "./own-cache.ts";
 import type { RateLimits } from "./rate-limits.ts";
 import type { Copy, Store } from "./store.ts";
 import type { BuildSettings } from "./types.ts";
+import type { Step } from "./usage.ts";
 
 interface Parts {
   engine: Engine;
@@ -21,8 +23,8 @@ interface Parts {
   rateLimits: RateLimits;
   architecture: string;
   forBuilds(): BuildSettings | Promise<BuildSettings>;
-  /** Hears of every build's steps, however it ended. */
-  onSteps(steps: BuildStep[]): void;
+  /** Hears of every build, however it ended. */
+  onBuilt(steps: Step[], contextBytes: number): void;
 }
 
 type Recipe = Omit<Build, "tag" | "log" | "loginFor">;
@@ -93,10 +95,15 @@ export class Maker {
   }
 
   async #run(job: Job, recipe: Recipe): Promise<Copy> {
-    const { engine, disk, store, credentials, onSteps } = this.parts;
+    const { engine, disk, store, credentials, onBuilt } = this.parts;
     using scope = new Scope(job.signal);
     // Otherwise a context that is cut short would read as a broken Dockerfile.
     recipe.context.on("error", (error) => scope.abort(error));
+    let contextBytes = 0;
+    // Paused, or listening would set it flowing before the engine reads it.
+    recipe.context.pause().on("data", (chunk: Buffer) => {
+      contextBytes += chunk.length;
+    });
     const log = new BuildLog();
     job.log = () => credentials.redact(log.text());
     const loginFor: Build["loginFor"] = async (host) => {
@@ -114,7 +121,8 @@ export class Maker {
       throw wasFull ? diskFull(engine, error) : error;
     } finally {
       recipe.context.destroy();
-      onSteps(log.steps().map((step) => ({ ...step, name: credentials.redact(step.name) })));
+      const steps = log.steps().map((step) => ({ ...step, name: credentials.redact(step.name) }));
+      onBuilt(stepsOf(steps, log.beganAtMs), contextBytes);
     }
     return await store.expect(job.key, job.signal);
   }

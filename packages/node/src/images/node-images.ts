@@ -13,7 +13,6 @@ import type { Disk } from "../health/disk.ts";
 import { parse } from "../util/parse.ts";
 import { Recent } from "../util/recent.ts";
 import { ignore, Scope, sharedController, within } from "../util/waits.ts";
-import type { Evictor } from "./evictor.ts";
 import { Job } from "./job.ts";
 import { assertPullable, keyOf, nameOf } from "./names.ts";
 import { Quest, type QuestParts } from "./quest.ts";
@@ -32,7 +31,6 @@ export interface Parts extends Omit<QuestParts, "onArrival"> {
   blobs: BlobSource;
   disk: Disk;
   usage: Usage;
-  evictor: Evictor;
   rateLimits: RateLimits;
 }
 
@@ -111,11 +109,14 @@ export class NodeImages implements Images {
 
   async export(key: SpecKey, contentId: string, signal: AbortSignal): Promise<Readable> {
     const { evictor, store, usage } = this.parts;
-    const name = usage.get(key)?.name ?? nameOf(key);
+    // A peer may hear that the operator's image here is the pool's before this node does.
+    const spec = this.#jobs.get(key)?.job.spec;
+    const other = spec?.kind === "pull" ? spec.reference : usage.get(key)?.name;
+    const name = nameOf(key);
     const pin = this.pin(name);
     try {
       await evictor.settled(name);
-      const archive = await store.save(name, contentId, signal);
+      const archive = await store.save([name, other ?? name], contentId, signal);
       if (!archive) throw new SlotpoolError("not_found", "This node does not have that image.");
       archive.once("end", () => this.#sentToPeers++);
       return archive.once("close", () => pin[Symbol.dispose]());

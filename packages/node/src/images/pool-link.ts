@@ -17,6 +17,7 @@ import { awakeMs } from "../util/clock.ts";
 import { ignore, pause, Scope, within } from "../util/waits.ts";
 import type { ImageExchange } from "./exchange.ts";
 import type { Job } from "./job.ts";
+import type { Copy } from "./store.ts";
 import type { ImageLogger } from "./types.ts";
 
 const REPORT_INTERVAL_MS = 2000;
@@ -41,6 +42,8 @@ interface Work {
 
 interface Used {
   content: ImageContent;
+  /** On this engine. */
+  name: string;
   atMs: number;
   trustedUntilMs: number;
   /** Whether the pool, in its present epoch, has heard of this copy. */
@@ -65,14 +68,14 @@ export class PoolLink {
   ) {}
 
   /** The content that was last used for a key, and whether it may be used again without asking. */
-  lastUsed(key: SpecKey): { contentId: string; isTrusted: boolean } | undefined {
+  lastUsed(key: SpecKey): { contentId: string; name: string; isTrusted: boolean } | undefined {
     const used = this.#used.get(key);
-    return (
-      used && { contentId: used.content.contentId, isTrusted: awakeMs() < used.trustedUntilMs }
-    );
+    if (!used) return undefined;
+    const { content, name, trustedUntilMs } = used;
+    return { contentId: content.contentId, name, isTrusted: awakeMs() < trustedUntilMs };
   }
 
-  noteUsed(key: SpecKey, copy: ImageContent, isAgreed: boolean): void {
+  noteUsed(key: SpecKey, copy: Copy, isAgreed: boolean): void {
     const earlier = this.#used.get(key)?.content;
     const same = earlier?.contentId === copy.contentId ? earlier : undefined;
     const { contentId, stored = same?.stored, origin = same?.origin } = copy;
@@ -80,7 +83,7 @@ export class PoolLink {
     const trustedUntilMs = atMs + (isAgreed ? TRUST_MS.agreed : TRUST_MS.unheard);
     this.#used.delete(key);
     const content = { contentId, stored, origin };
-    this.#used.set(key, { content, atMs, trustedUntilMs, isKnown: isAgreed });
+    this.#used.set(key, { content, name: copy.name, atMs, trustedUntilMs, isKnown: isAgreed });
   }
 
   forget(key: SpecKey): void {

@@ -15,8 +15,10 @@ import { NO_SPACE } from "../health/disk.ts";
 import { awakeMs } from "../util/clock.ts";
 import { pause, Scope } from "../util/waits.ts";
 import type { Credentials } from "./credentials.ts";
+import type { Evictor } from "./evictor.ts";
 import type { Job } from "./job.ts";
 import type { Maker } from "./maker.ts";
+import { isOurs } from "./names.ts";
 import type { PoolLink, Question } from "./pool-link.ts";
 import type { Copy, Store } from "./store.ts";
 import type { Turns } from "./turns.ts";
@@ -32,6 +34,7 @@ export interface QuestParts {
   store: Store;
   maker: Maker;
   turns: Turns;
+  evictor: Evictor;
   credentials: Credentials;
   pool: PoolLink | undefined;
   registry: string | undefined;
@@ -80,7 +83,10 @@ export class Quest {
     const { job } = this;
     const last = pool.lastUsed(job.key);
     const usual = this.#copyWith(last?.contentId);
-    if (usual && last?.isTrusted) return usual;
+    const [best] = this.#copies;
+    const wasOperators = last !== undefined && last.name === best?.name && !isOurs(last.name);
+    if (wasOperators && best !== usual) this.#lessons.replaces = last.contentId;
+    else if (usual && last?.isTrusted) return usual;
     for (;;) {
       const have = this.#copies.map(({ contentId, stored, origin }) => ({
         contentId,
@@ -203,6 +209,7 @@ export class Quest {
     this.#leaveTurn();
     const lane = work === "fetch" ? work : this.job.spec.kind;
     this.#turn = { work, held: await this.parts.turns.enter(lane, this.job) };
+    await this.parts.evictor.room(this.job.signal);
   }
 
   #leaveTurn(): void {

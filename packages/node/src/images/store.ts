@@ -102,10 +102,17 @@ export class Store {
     }
   }
 
-  /** Undefined unless the name has this content. */
-  async save(name: string, contentId: string, signal: AbortSignal): Promise<Readable | undefined> {
-    const image = await inspectImage(this.engine, name, signal);
-    return image?.contentId === contentId ? saveImage(this.engine, image.id, signal) : undefined;
+  /** Undefined unless one of the names has this content. */
+  async save(
+    names: string[],
+    contentId: string,
+    signal: AbortSignal,
+  ): Promise<Readable | undefined> {
+    for (const name of new Set(names)) {
+      const image = await inspectImage(this.engine, name, signal);
+      if (image?.contentId === contentId) return await saveImage(this.engine, image.id, signal);
+    }
+    return undefined;
   }
 
   /** Gives an image that has just arrived its key's name. Never aborted, or it would be nobody's. */

@@ -10,7 +10,13 @@ const MAX_IMAGES = 20_000;
 const MAX_STEPS = 20_000;
 
 /** A step of one of our builds, by which its cache records are known. */
-const Step = z.object({ fromMs: z.number(), toMs: z.number(), command: z.string().optional() });
+const Step = z.object({
+  kind: z.enum(["context", "base", "download", "files", "run"]),
+  /** The base image, the URL or the command. */
+  subject: z.string().optional(),
+  fromMs: z.number(),
+  toMs: z.number(),
+});
 export type Step = z.infer<typeof Step>;
 
 const Saved = z.object({

@@ -1,6 +1,6 @@
 -- Tell a node its next step towards an image, and end the work that its token last had. At most
 -- one node makes an image at a time, and the first content that the pool hears of stands for as
--- long as any node or registry can supply it.
+-- long as any node or registry can supply it, unless the operator replaces it.
 -- Args: an ImageClaim, limits, seed (a random whole number)
 -- Returns: an ImageAdvice
 local id = imageIdOf(args.key)
@@ -44,7 +44,8 @@ local function begin(work, advice)
   return args.ready == work and advice() or { step = "queue", work = work }
 end
 
-if image.contentId then
+local isReplaced = args.have[1] and args.replaces == image.contentId
+if image.contentId and not isReplaced then
   for _, copy in ipairs(args.have) do
     if copy.contentId == image.contentId then
       addHolder(id, copy)

@@ -3,6 +3,7 @@ import { dial } from "./requests.ts";
 
 /** Docker 20.10 ignores `type`, and measures every container and volume too. */
 const MEASURE_TIMEOUT_MS = 600_000;
+const PRUNE_BATCH = 64;
 
 export interface CacheRecord {
   id: string;
@@ -44,16 +45,20 @@ export async function listBuildCache(engine: Engine, signal: AbortSignal): Promi
   }));
 }
 
-/** False if the engine kept the record, as it does one that is in use or has a child. */
-export async function pruneCacheRecord(
+/** Returns the records that went. The engine keeps one that is in use, or has a child that stays. */
+export async function pruneBuildCache(
   engine: Engine,
-  id: string,
+  ids: string[],
   signal: AbortSignal,
-): Promise<boolean> {
+): Promise<string[]> {
+  const pruned: string[] = [];
   // The filter is a pattern, and an empty one would match every record.
-  if (!/^\w{20,}$/.test(id)) return false;
-  const options = { all: true, filters: { id: [id] } };
-  const request = dial<{ CachesDeleted?: string[] | null }>({ path: "/build/prune?", options });
-  const { CachesDeleted } = await engine.call("prune its build cache", request, { signal });
-  return Boolean(CachesDeleted?.length);
+  const left = ids.filter((id) => /^\w{20,}$/.test(id));
+  while (left.length > 0) {
+    const options = { all: true, filters: { id: [left.splice(0, PRUNE_BATCH).join("|")] } };
+    const request = dial<{ CachesDeleted?: string[] | null }>({ path: "/build/prune?", options });
+    const { CachesDeleted } = await engine.call("prune its build cache", request, { signal });
+    pruned.push(...(CachesDeleted ?? []));
+  }
+  return pruned;
 }

@@ -27,6 +27,7 @@ export class BuildLog {
     string,
     Omit<BuildStep, "toMs"> & { toMs?: number; seenAtMs: number }
   >();
+  readonly #openedAtMs = performance.now();
   #fetchFailed = false;
   #stepFailed = false;
 
@@ -43,6 +44,12 @@ export class BuildLog {
   /** Whether the only steps that failed were fetching an image. */
   get onlyFetchFailed(): boolean {
     return this.#fetchFailed && !this.#stepFailed;
+  }
+
+  /** At or a little before the build's start, by the engine's clock. */
+  get beganAtMs(): number {
+    const [first] = this.#steps.values();
+    return first ? Math.floor(first.fromMs - (first.seenAtMs - this.#openedAtMs)) : 0;
   }
 
   text(): string {
