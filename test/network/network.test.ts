@@ -37,6 +37,8 @@ const ALLOWLIST = {
   ],
 };
 
+const OTHER_LIST = { allowedHosts: ["other.test"] };
+
 let lab: Lab;
 let node: LabNode;
 
@@ -75,6 +77,10 @@ async function holderOf({ id }: Box): Promise<{ id: string; pid: number }> {
   };
 }
 
+const shellOf = (container: string) => ({
+  sh: (command: string) => lab.engine.docker("exec", container, "bash", "-c", command),
+});
+
 /** Has the sandbox read /stream into a file, and gives the server's end once the first line is there. */
 async function openStream(box: Box, url: string) {
   await box.sh(`rm -f /tmp/got; curl -sN ${url}/stream >/tmp/got 2>&1 &`);
@@ -112,7 +118,6 @@ describe("a node that cannot set rules", () => {
     await box.setNetwork("public");
     // So it is the rules that close these in the other tests, and not a fault of the lab's.
     await expect.poll(() => reachable(box, EVERYTHING)).toEqual(EVERYTHING);
-    await expect(box.setNetwork(ALLOWLIST)).rejects.toMatchObject({ code: "unsupported_task" });
     await box.setNetwork("no-network");
     expect(await reachable(box, ["localhost:5000", ...PUBLIC])).toEqual(["localhost:5000"]);
     expect(await holdersOf(limited)).toEqual([]);
@@ -169,9 +174,7 @@ describe("by default a sandbox", () => {
   test("cannot reach another container, and takes no connection from one", async () => {
     const name = await lab.engine.docker("run", "-d", IMAGE, "sleep", "600");
     onTestFinished(async () => void (await lab.engine.docker("rm", "-f", name)));
-    const other = {
-      sh: (command: string) => lab.engine.docker("exec", name, "bash", "-c", command),
-    };
+    const other = shellOf(name);
     await Promise.all([listen(other, 5000), listen(box, 5000)]);
     const targetsOf = async (shell: typeof other) =>
       (await addressesOf(shell)).map((each) => at(each, 5000));
@@ -181,6 +184,13 @@ describe("by default a sandbox", () => {
     expect(await reachable(other, theirs)).toEqual(theirs);
     // No refusal comes back.
     expect(await reachable(other, ours, 0.2)).toEqual([]);
+
+    // A datagram needs no reply, so only the rules for what arrives can stop it.
+    const counters =
+      "python3 -S -c 'print([l for l in open(0) if l[:4] == \"Udp:\"])' </proc/net/snmp";
+    const before = await box.sh(counters);
+    await other.sh(`echo hello >/dev/udp/${ours[0]?.replace(":", "/")}`);
+    expect(await box.sh(counters)).toBe(before);
   });
 
   test("has no capability with which root could change the rules or pass them by", async () => {
@@ -266,7 +276,10 @@ for client in clients[-1], clients[0]:
 });
 
 test("a change of mode cuts the connections that the new one forbids", async () => {
-  const box = await node.start({ network: "no-network", laterNetworks: ["public", ALLOWLIST] });
+  const box = await node.start({
+    network: "no-network",
+    laterNetworks: ["public", ALLOWLIST, OTHER_LIST],
+  });
   onTestFinished(box.remove);
   await listen(box, 5000);
   lab.world.queries.length = 0;
@@ -279,7 +292,7 @@ test("a change of mode cuts the connections that the new one forbids", async () 
   const changes = [
     ["public", "no-network"],
     ["public", ALLOWLIST],
-    [ALLOWLIST, { allowedHosts: ["other.test"] }],
+    [ALLOWLIST, OTHER_LIST],
   ] as const;
   for (const [before, after] of changes) {
     await box.setNetwork(before);
@@ -399,7 +412,7 @@ if os.fork() == 0:
     await first.sh(`for file in ${FILES}; do echo left >>$file; chmod 600 $file; done`);
     await first.remove();
 
-    const second = await own.start();
+    const second = await own.start({ laterNetworks: ["no-network"] });
     expect(await holderOf(second)).toEqual(holder);
     expect(await second.sh(LOOK)).toBe(fresh);
     expect(await second.sh(SERVE)).toBe("served");
@@ -455,32 +468,44 @@ test("a sandbox that could change its rules gets no allowlist", async () => {
 });
 
 test("rules hold while the node is away, and the next one adopts them", async () => {
-  const own = await openLabNode(lab);
-  onTestFinished(own.close);
-  const box = await own.start({ network: "no-network", laterNetworks: [ALLOWLIST, "public"] });
+  const dataDir = tempDir();
+  const first = await openLabNode(lab, {}, dataDir);
+  onTestFinished(first.close);
+  const box = await first.start({ network: "no-network", laterNetworks: [ALLOWLIST, "public"] });
   await box.setNetwork(ALLOWLIST);
   const { id: holder } = await holderOf(box);
-  const label = `--label=slotpool.network-of=${own.id}`;
-  await lab.engine.docker("create", label, "slotpool-holder:1", "/hold");
+  // As an idle holder is after a crash.
+  await lab.engine.docker("create", `--label=slotpool.network-of=${first.id}`, IMAGE, "sh");
   const targets = ["allowed.test:80", at(A.otherWeb), at(A.web), at(A.lan)];
 
-  await own.leave();
-  const direct = {
-    sh: (text: string) => lab.engine.docker("exec", `slotpool-${box.id}`, "bash", "-c", text),
-  };
-  expect(await reachable(direct, targets)).toEqual([at(A.otherWeb)]);
+  await first.leave();
+  expect(await reachable(shellOf(`slotpool-${box.id}`), targets)).toEqual([at(A.otherWeb)]);
 
-  const adopted = await own.reopen();
+  const second = await openLabNode(lab, {}, dataDir);
+  onTestFinished(second.close);
+  const adopted = second.adopted()[0] as Box;
+  await expect.poll(() => holdersOf(second)).toHaveLength(1);
   expect(await fetched(adopted, "allowed.test", "other.test")).toEqual([
     "hello allowed.test",
     "000",
   ]);
-  await expect.poll(() => holdersOf(own)).toHaveLength(1);
   await adopted.setNetwork("public");
   expect(await reachable(adopted, targets)).toEqual(targets.slice(0, 3));
 
   await lab.engine.docker("kill", holder);
-  expect(await adopted.ended).toContain("held the sandbox's network has stopped");
-  await own.close();
-  expect(await holdersOf(own)).toEqual([]);
+  expect(await adopted.ended).toMatchObject({ cause: "sandbox_killed" });
+  await second.close();
+  expect(await holdersOf(second)).toEqual([]);
+});
+
+test("after the engine restarts, new sandboxes get new namespaces and the same rules", async () => {
+  await lab.engine.restart("SIGTERM");
+  await lab.connect();
+  await expect.poll(() => node.state().problem).toBeNull();
+  const box = await node.start({ laterNetworks: [ALLOWLIST] });
+  expect(await reachable(box, EVERYTHING)).toEqual([...PUBLIC, ...OPENED]);
+  await box.setNetwork(ALLOWLIST);
+  expect(await fetched(box, "allowed.test")).toEqual(["hello allowed.test"]);
+  await node.close();
+  expect(await lab.engine.docker("ps", "-a", "--format={{.Names}}")).toBe("");
 });

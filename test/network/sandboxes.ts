@@ -1,70 +1,53 @@
-import { randomBytes } from "node:crypto";
-import type { SandboxSpec } from "@slotpool/protocol";
-import { connectEngine } from "../../packages/node/src/engine/engine.ts";
-import { type Attachment, openNetworks } from "../../packages/node/src/network/index.ts";
+import { randomUUID } from "node:crypto";
+import { type NodeOptions, openNode } from "@slotpool/node";
+import type { NetworkPolicy, Sandbox, SandboxSpec, Slot } from "@slotpool/protocol";
+import { blobs, run } from "../support/node.ts";
 import { IMAGE, type Lab } from "./lab.ts";
 
-/** A node's networks, with the least of a node around them. */
-export async function openLabNode({ engine: { host, docker } }: Lab, options = {}) {
-  const { engine } = await connectEngine(host);
-  const id = randomBytes(4).toString("hex");
-  const open = () => openNetworks({ engine, nodeId: id, labels: {}, ...options });
-  let networks = await open();
-  const attached = new Set<Attachment>();
-  const boxOf = (attachment: Attachment) => {
-    const { sandboxId } = attachment.record;
-    attached.add(attachment);
-    return {
-      id: sandboxId,
-      ended: attachment.lost,
-      sh: (text: string) =>
-        docker("exec", `slotpool-${sandboxId}`, "bash", "-c", `{ ${text}\n} 2>&1; true`),
-      setNetwork: attachment.setPolicy,
-      async remove() {
-        if (!attached.delete(attachment)) return;
-        await docker("rm", "-f", `slotpool-${sandboxId}`);
-        await attachment.release();
-      },
-    };
+/** A node on the lab's engine. */
+export async function openLabNode(
+  lab: Lab,
+  network: NodeOptions["network"] = {},
+  dataDir?: string,
+) {
+  const allowPrivileges = ["capability:NET_ADMIN"];
+  const dockerHost = lab.engine.host;
+  const node = await openNode({ dockerHost, blobs, slots: 64, dataDir, network, allowPrivileges });
+  const terms = {
+    tenant: "lab",
+    nodeId: node.id,
+    nodeUrl: "",
+    resources: {},
+    maxLifeMs: 3_600_000,
   };
+  let slots = 0;
+  const newSlot = () => node.slot({ ...terms, leaseId: randomUUID(), slot: slots++, fence: 1 });
+  /** A start in one of these waits for its last sandbox's teardown, and so for its namespace. */
+  const vacated: Slot[] = [];
   return {
-    id,
-    protect: (hosts: string[]) => networks.protect(hosts),
-    state: () => ({
-      capacity: { networks: networks.enforcement.modes },
-      notEnforced: networks.enforcement.notEnforced,
-    }),
-    async start({ network = "public", laterNetworks, privileges }: Partial<SandboxSpec> = {}) {
-      const sandboxId = randomBytes(4).toString("hex");
-      const attachment = await networks.attach({
-        sandboxId,
-        policy: network,
-        laterPolicies: laterNetworks,
-        canChangeNetwork: privileges !== undefined,
-      });
-      const { networkMode, env } = attachment.container;
-      const name = `slotpool-${sandboxId}`;
-      const flags = [`--name=${name}`, "--cap-drop=NET_RAW", `--network=${networkMode}`];
-      const variables = Object.entries(env).map((each) => `--env=${each.join("=")}`);
-      await docker("create", ...flags, ...variables, IMAGE, "sleep", "1000");
-      await attachment.beforeStart(new AbortController().signal);
-      await docker("start", name);
-      return boxOf(attachment);
+    id: node.id,
+    state: () => node.state(),
+    protect: (hosts: string[]) => node.protect(hosts),
+    adopted: () => node.adopted.map(({ sandbox }) => boxOf(sandbox)),
+    async start(spec: Partial<SandboxSpec> = {}) {
+      const slot = vacated.pop() ?? (await newSlot());
+      const sandbox = await slot.start({ image: IMAGE, ...spec });
+      const remove = async (): Promise<void> => {
+        await sandbox.stop();
+        vacated.push(slot);
+      };
+      return { ...boxOf(sandbox), remove };
     },
-    leave: () => networks.leave(),
-    /** Gives the one sandbox that it adopts. */
-    async reopen() {
-      networks = await open();
-      const [left] = attached;
-      if (!left) throw new Error("There is no sandbox to adopt.");
-      attached.clear();
-      const box = boxOf(await networks.adopt(left.record));
-      await networks.sweep();
-      return box;
-    },
-    async close() {
-      await Promise.all([...attached].map((each) => boxOf(each).remove()));
-      await networks.close();
-    },
+    leave: () => node.leave(),
+    close: () => node.close(),
+  };
+}
+
+function boxOf(sandbox: Sandbox) {
+  return {
+    id: sandbox.id,
+    ended: sandbox.ended,
+    sh: async (text: string) => (await run(sandbox, `{ ${text}\n} 2>&1`)).stdout.trim(),
+    setNetwork: (policy: NetworkPolicy) => sandbox.setNetwork(policy),
   };
 }
