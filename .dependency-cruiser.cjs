@@ -63,7 +63,7 @@ module.exports = {
     rule(
       "only-runtime-dependencies",
       "An installed slotpool has only the root package.json's `dependencies`.",
-      {},
+      { except: ["^apps/console/"] },
       {
         path: "node_modules/",
         pathNot: Object.keys(require("./package.json").dependencies).map(

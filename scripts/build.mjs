@@ -1,4 +1,5 @@
-// Bundles the workspace into dist/cli.js. Third-party packages stay external.
+// Bundles the workspace into dist/cli.js, with third-party packages external, and the console
+// whole into dist/console/.
 // With --clean, it also removes every chunk of an earlier build.
 import { mkdir, readdir, rename, rm, stat, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
@@ -8,7 +9,7 @@ import { aliases, root } from "./workspace.mjs";
 /** A command that is running may yet load a chunk of its own build. */
 const KEEP_OLD_CHUNKS_MS = process.argv.includes("--clean") ? 0 : 7 * 86_400_000;
 
-const { outputFiles } = await build({
+const command = await build({
   absWorkingDir: root,
   entryPoints: { cli: "apps/cli/src/main.ts" },
   outdir: "dist",
@@ -26,8 +27,21 @@ const { outputFiles } = await build({
   write: false,
 });
 
+const page = await build({
+  absWorkingDir: root,
+  entryPoints: ["main.tsx", "main.css", "index.html"].map((name) => `apps/console/src/${name}`),
+  outdir: "dist/console",
+  bundle: true,
+  minify: true,
+  format: "esm",
+  target: "es2023",
+  loader: { ".html": "copy" },
+  write: false,
+});
+
+const outputFiles = [...page.outputFiles, ...command.outputFiles];
 const chunks = join(root, "dist/chunks");
-const isEntry = ({ path }) => Number(dirname(path) !== chunks);
+const isEntry = ({ path }) => Number(path === join(root, "dist/cli.js"));
 
 // Renamed into place, the entry last, so that a command starting meanwhile finds a whole build.
 for (const { path, contents } of outputFiles.toSorted((a, b) => isEntry(a) - isEntry(b))) {

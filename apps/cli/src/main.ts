@@ -9,6 +9,8 @@ const BAD_INPUT_EXIT_CODE = 2;
 const COMMANDS = new Map<string, () => Promise<Command>>([
   ["eval", async () => (await import("./eval/command.ts")).evalCommand()],
   ["runs", async () => (await import("./runs/command.ts")).runsCommand()],
+  ["view", async () => (await import("./view/command.ts")).viewCommand()],
+  ["evolve", async () => (await import("./evolve/command.ts")).evolveCommand()],
   ["status", async () => (await import("./pool/status.ts")).statusCommand()],
   ["nodes", async () => (await import("./pool/nodes.ts")).nodesCommand()],
   ["keys", async () => (await import("./keys/command.ts")).keysCommand()],

@@ -28,19 +28,28 @@ export async function readTrials(
   outputFolder: string,
   warn: (problem: string) => void,
 ): Promise<KeptTrial[]> {
-  const root = join(outputFolder, TRIALS_FOLDER);
   const trials: KeptTrial[] = [];
+  for await (const { row, folder } of trialsIn(outputFolder, warn)) trials.push({ row, folder });
+  return trials;
+}
+
+/** As `readTrials`, with the whole of each run_info.json. */
+export async function* trialsIn(
+  outputFolder: string,
+  warn: (problem: string) => void,
+): AsyncIterable<KeptTrial & { json: unknown }> {
+  const root = join(outputFolder, TRIALS_FOLDER);
   for (const name of existsSync(root) ? (await readdir(root)).sort() : []) {
     const folder = join(root, name);
     const file = join(folder, RUN_INFO_FILE);
     if (!existsSync(file)) continue;
     try {
-      const row = Row.safeParse(JSON.parse(await readFile(file, "utf8"))).data;
+      const json: unknown = JSON.parse(await readFile(file, "utf8"));
+      const row = Row.safeParse(json).data;
       if (row === undefined) throw new Error("its fields are not a rollout's");
-      trials.push({ row, folder });
+      yield { row, folder, json };
     } catch (error) {
       warn(`Cannot read ${file} (${messageOf(error)})`);
     }
   }
-  return trials;
 }

@@ -19,7 +19,7 @@ export interface Outcome {
   earlierFailures: Failure[];
 }
 
-const STAGE_NAMES: Record<Stage, string> = {
+export const STAGE_NAMES: Record<Stage, string> = {
   lease: "rollout",
   setup: "1_reset_env",
   agent: "2_run_agent",
