@@ -1,12 +1,16 @@
 import { randomUUID } from "node:crypto";
+import { rmSync, statfsSync, writeFileSync } from "node:fs";
+import { RemotePool } from "@slotpool/client";
+import { startNodeManager } from "@slotpool/node-manager";
 import { type ImageSpec, imageKeyOf } from "@slotpool/protocol";
 import { POOL_KEY } from "@slotpool/store";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { BOUNDS } from "../../apps/scheduler/src/bounds.ts";
 import { IMAGE_LIMITS } from "../../apps/scheduler/src/images/scripts.ts";
+import { createKey, send } from "../access/support.ts";
 import { type OwnEngine, TINY_IMAGE } from "../node-manager/own-engine.ts";
-import { buildOf } from "../support/node.ts";
-import { startRig } from "../support/scheduler.ts";
+import { blobs, buildOf, run } from "../support/node.ts";
+import { logger, startRig } from "../support/scheduler.ts";
 import { type Gate, type Hosts, namesOn, REGISTRY, startHosts } from "./hosts.ts";
 import { join, type Member } from "./members.ts";
 
@@ -178,4 +182,61 @@ describe("failures", () => {
     a.uplink.mode = "down";
     expect(await a.prepare(pullOf(TINY_IMAGE))).toMatchObject({ id: TINY_IMAGE, cached: true });
   });
+});
+
+test("node managers give a group one image, only to nodes, and a nearly full one gets no work", async () => {
+  const rig = await startRig();
+  const managers = await Promise.all(
+    engines.map(async ({ host: dockerHost }) => {
+      const { key: apiKey } = await createKey(rig.client, "node");
+      const place = { listen: { host: "127.0.0.1", port: 0 }, schedulerUrl: rig.url, dockerHost };
+      const manager = await startNodeManager({ ...place, apiKey, logger, slots: 1 });
+      onTestFinished(() => manager.close());
+      return manager;
+    }),
+  );
+  const pool = new RemotePool(rig.client);
+  onTestFinished(() => pool.close());
+  const gate = hosts.gate();
+  gate.open();
+  const spec = await buildOf(`FROM ${TINY_IMAGE}\n${gate.step}\n`);
+  await rig.client.blobs.put(await blobs.open(spec.context));
+
+  const group = await pool.acquire({ slots: 2 });
+  const [first, second] = await Promise.all(
+    group.slots.map(async (slot) => {
+      const { id, contentId, emulated } = await slot.prepareImage(spec, { timeoutMs: 170_000 });
+      const { stdout } = await run(await slot.start({ image: id }), "cat /gate");
+      return { contentId, emulated, stdout };
+    }),
+  );
+  expect(first).toMatchObject({ emulated: false, stdout: expect.stringMatching(/^[\w-]{36}$/) });
+  expect(second).toEqual(first);
+  expect(gate.arrivals).toBe(1);
+  await group.release();
+
+  const { key } = await createKey(rig.client, "client", "a-tenant");
+  const refusals = await Promise.all([
+    send(`${rig.url}/v1/images/claims`, key, "POST", {}),
+    send(`${rig.url}/v1/images/reports`, key, "POST", {}),
+    send(`${managers[0]?.url}/v1/images/${imageKeyOf(spec)}/${first?.contentId}`, key),
+  ]);
+  expect(refusals.map(({ code }) => code)).toEqual(Array(3).fill("forbidden"));
+
+  const filler = `${engines[0].disk}/filler`;
+  onTestFinished(() => rmSync(filler, { force: true }));
+  // It is topped up, since eviction makes room too.
+  const fillAndAsk = async () => {
+    const { bavail, bsize } = statfsSync(engines[0].disk);
+    writeFileSync(filler, Buffer.alloc(Math.max(bavail * bsize - 3 * 2 ** 20, 0)), { flag: "a" });
+    return (await rig.client.status()).nodes.find(({ nodeId }) => nodeId === managers[0]?.nodeId);
+  };
+  await expect.poll(fillAndAsk).toMatchObject({ problem: expect.stringContaining("is full") });
+  const [slot] = (await pool.acquire({})).slots;
+  expect(slot?.grant.nodeId).toBe(managers[1]?.nodeId);
+  const waits: unknown[] = [];
+  const next = pool.acquire({}, { onWait: (waiting) => waits.push(waiting) });
+  await expect.poll(() => waits.length).toBeGreaterThan(0);
+  rmSync(filler);
+  expect((await next).slots[0]?.grant.nodeId).toBe(managers[0]?.nodeId);
 });
