@@ -1,5 +1,6 @@
 export * from "./about.ts";
 export * from "./announcement.ts";
+export * from "./batcher.ts";
 export * from "./blobs.ts";
 export * from "./discovery.ts";
 export * from "./errors.ts";
