@@ -86,6 +86,15 @@ export const LEASE_STEPS = {
     const [id, { demand }] = entry;
     return world.send("refuseEntries", { demand, ids: [id], message: "Too large.", nodeCount });
   }),
+  asTenant: step({ at: index, tenant, releases: fc.boolean() }, (world, choices) => {
+    const { at, tenant, releases } = choices;
+    const leaseId =
+      pick(Object.keys(world.pool.state.leases), at) ?? pick(world.requests.keys(), at);
+    if (!leaseId) return;
+    return releases
+      ? world.send("releaseLease", { leaseId, tenant })
+      : world.send("renewLeases", { leaseIds: [leaseId], tenant });
+  }),
   release: step({ at: index, byHolder: fc.boolean() }, (world, { at, byHolder }) => {
     const leaseId =
       pick(Object.keys(world.pool.state.leases), at) ?? pick(world.requests.keys(), at);

@@ -124,6 +124,7 @@ export async function finish(world: World): Promise<void> {
     assert.deepEqual(listed.sort(), [...Array(request.total).keys()]);
     assert.equal(results.size, request.total);
     stated.push(`run:${runId}`, `run:${runId}:results`, `run:${runId}:recorded`);
+    stated.push(`tenant:${request.tenant}:runs`);
   }
   checkLeft(world, stated);
   if (runIds.length > 0) await world.send("dropRuns", { runIds });

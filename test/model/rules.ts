@@ -56,9 +56,19 @@ export const RULES: { [Name in ScriptName]?: Rule<Name> } = {
     return renewAll(model, leaseIds);
   },
 
-  renewLeases: (model, { leaseIds }) => renewAll(model, leaseIds),
+  renewLeases(model, { leaseIds, tenant }, { before }) {
+    const own = leaseIds.filter((id) => !isForeign(before, id, tenant));
+    const { stop, unknown } = renewAll(model, own);
+    if (own.length < leaseIds.length) model.reach("a stranger cannot renew");
+    const stopOf = (leaseId: string): Stop[] =>
+      own.includes(leaseId)
+        ? stop.filter((it) => it.leaseId === leaseId)
+        : [{ leaseId, error: { code: "lease_ended" } }];
+    return { stop: leaseIds.flatMap(stopOf), unknown };
+  },
 
-  askLease(model, args) {
+  askLease(model, args, { before }) {
+    if (isForeign(before, args.leaseId, needOf(args.demand).tenant)) return { state: "conflict" };
     const { leaseId: id, ttlMs, maxLifeMs } = args;
     const { leases, ended, clockMs } = model.state;
     if (ended[id]) return { state: "ended", error: { code: ended[id].code } };
@@ -138,9 +148,11 @@ export const RULES: { [Name in ScriptName]?: Rule<Name> } = {
     return true;
   },
 
-  releaseLease(model, { leaseId }) {
-    if (leaseId in model.state.leases) model.end(leaseId);
-    else if (!(leaseId in model.state.ended)) model.close(leaseId);
+  releaseLease(model, { leaseId, tenant }, { before }) {
+    if (isForeign(before, leaseId, tenant)) return false;
+    const { leases, ended } = model.state;
+    if (leaseId in leases) model.end(leaseId);
+    else if (!(leaseId in ended || (tenant && model.isForgotten(leaseId)))) model.close(leaseId);
     return true;
   },
 
@@ -258,7 +270,18 @@ function seatsGiven(after: State, { leaseId, placement }: ArgsOf<"grantLease">):
   return seats;
 }
 
-function renewAll(model: Model, ids: string[]): unknown {
+/** An attempt is no tenant's to touch. */
+function isForeign(before: Records, leaseId: string, tenant: string | undefined): boolean {
+  const { demand, runId } = before[`lease:${leaseId}`] ?? {};
+  return Boolean(tenant && demand && (runId || needOf(demand).tenant !== tenant));
+}
+
+interface Stop {
+  leaseId: string;
+  error: { code: string };
+}
+
+function renewAll(model: Model, ids: string[]): { stop: Stop[]; unknown: string[] } {
   const { leases, runs, ended } = model.state;
   const unknown = ids.filter((id) => model.needsReclaim(id));
   const stop = ids.flatMap((leaseId) => {
