@@ -11,22 +11,33 @@ const RENEWALS_PER_TTL = 10;
 /** After a loss of Redis, holders have only a few seconds to say what they hold. */
 const MAX_INTERVAL_MS = 2000;
 const ROUND_TIMEOUT_MS = 5000;
+/** A round names this many of the newest leases, and one in `TURNS` of the others. */
+const ALWAYS_NAMED = 100;
+const TURNS = 3;
 
 interface Held {
   grants: SlotGrant[];
   onEnd(error: SlotpoolError): void;
 }
 
-/** Renews all of a pool's leases together. Only the scheduler's word ends one, never its silence. */
+/**
+ * Renews a pool's leases together. Only the scheduler's word ends one, never its silence.
+ *
+ * A loss of Redis takes the newest leases first, so those show it. Then, or after a round that
+ * failed, every lease is named.
+ */
 export class LeaseRenewer {
-  private readonly held = new Map<string, Held>();
+  private readonly held = new Map<string, Held & { turn: number }>();
+  private added = 0;
+  private rounds = 0;
+  private isInDoubt = false;
   private timer: NodeJS.Timeout | undefined;
   private intervalMs = 0;
 
-  constructor(private readonly scheduler: SchedulerClient) {}
+  constructor(private readonly scheduler: Pick<SchedulerClient, "renewLeases" | "reclaimLeases">) {}
 
   add(leaseId: string, ttlMs: number, lease: Held): void {
-    this.held.set(leaseId, lease);
+    this.held.set(leaseId, { ...lease, turn: this.added++ % TURNS });
     this.intervalMs = Math.min(ttlMs / RENEWALS_PER_TTL, MAX_INTERVAL_MS);
     if (!this.timer) this.schedule();
   }
@@ -36,20 +47,34 @@ export class LeaseRenewer {
   }
 
   private schedule(): void {
-    this.timer = setTimeout(() => void this.renewAll(), this.intervalMs).unref();
+    this.timer = setTimeout(() => void this.round(), this.intervalMs).unref();
   }
 
-  private async renewAll(): Promise<void> {
-    const leaseIds = [...this.held.keys()];
-    const calls: Promise<void>[] = [];
-    while (leaseIds.length > 0) calls.push(this.renew(leaseIds.splice(0, MAX_RENEWALS)));
-    // What fails is tried again in the next round.
-    await Promise.allSettled(calls);
+  private async round(): Promise<void> {
+    const turn = this.rounds++ % TURNS;
+    const due: string[] = [];
+    const others: string[] = [];
+    let newer = this.held.size;
+    for (const [leaseId, lease] of this.held) {
+      const isDue = --newer < ALWAYS_NAMED || lease.turn === turn || this.isInDoubt;
+      (isDue ? due : others).push(leaseId);
+    }
+    this.isInDoubt = !(await this.renewAll(due));
+    if (this.isInDoubt) await this.renewAll(others);
     if (this.held.size > 0) this.schedule();
     else this.timer = undefined;
   }
 
-  private async renew(leaseIds: string[]): Promise<void> {
+  /** Says whether the scheduler answered, and knew them all. What fails waits for the next round. */
+  private async renewAll(leaseIds: string[]): Promise<boolean> {
+    const calls: Promise<boolean>[] = [];
+    for (let from = 0; from < leaseIds.length; from += MAX_RENEWALS) {
+      calls.push(this.renew(leaseIds.slice(from, from + MAX_RENEWALS)).catch(() => false));
+    }
+    return !(await Promise.all(calls)).includes(false);
+  }
+
+  private async renew(leaseIds: string[]): Promise<boolean> {
     const signal = AbortSignal.timeout(ROUND_TIMEOUT_MS);
     const { stop, unknown } = await this.scheduler.renewLeases(leaseIds, signal);
     for (const { leaseId, error } of stop) {
@@ -59,5 +84,6 @@ export class LeaseRenewer {
     }
     const lost = unknown.flatMap((id) => this.held.get(id) ?? []).map(({ grants }) => ({ grants }));
     await this.scheduler.reclaimLeases(lost, signal);
+    return unknown.length === 0;
   }
 }
