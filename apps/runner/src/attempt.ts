@@ -1,5 +1,4 @@
 import { randomUUID } from "node:crypto";
-import { rm } from "node:fs/promises";
 import { remoteSlot, type SchedulerClient } from "@slotpool/client";
 import {
   type Attempt,
@@ -139,7 +138,8 @@ export class RunningAttempt {
       );
       return true;
     } finally {
-      await Promise.all([released ?? slot.release(), rm(folder, { recursive: true, force: true })]);
+      this.workspace.discard(folder);
+      await (released ?? slot.release());
     }
   }
 
@@ -147,7 +147,7 @@ export class RunningAttempt {
     this.calls.signal.throwIfAborted();
     try {
       const { signal } = this.calls;
-      return await waitOut(() => this.scheduler.blobs.put(packFolder(folder), signal), signal);
+      return await waitOut(() => this.scheduler.blobs.putNew(packFolder(folder), signal), signal);
     } catch (error) {
       this.calls.signal.throwIfAborted();
       // The reward stands without its files: losing them must not earn a retry.

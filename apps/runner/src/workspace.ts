@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { mkdir, mkdtemp, readdir, rm, stat } from "node:fs/promises";
 import { connect, createServer, type Server } from "node:net";
@@ -10,12 +11,16 @@ const PREFIX = "slotpool-runner-";
 const MAX_SOCKET_PATH_BYTES = 100;
 /** Longer than any attempt lives. */
 const ABANDONED_AFTER_MS = 2 * 86_400_000;
+/** With this many folders still being removed, a new attempt waits. */
+const MAX_REMOVALS = 64;
 
 /**
  * A runner's folder for its attempts. A socket listens in it for as long as the runner lives,
  * paused or not, so another runner can tell a killed one's folder whatever became of its pid.
  */
 export class Workspace {
+  private readonly removals = new Set<Promise<unknown>>();
+
   private constructor(
     private readonly folder: string,
     private readonly beacon: Server,
@@ -40,8 +45,19 @@ export class Workspace {
 
   /** Makes the runner's own folder again, if a cleaner of temporary files has taken it. */
   async newFolder(): Promise<string> {
-    await mkdir(this.folder, { recursive: true, mode: 0o700 });
-    return mkdtemp(join(this.folder, "attempt-"));
+    if (this.removals.size >= MAX_REMOVALS) await Promise.race(this.removals);
+    const folder = join(this.folder, `attempt-${randomUUID()}`);
+    await mkdir(folder, { recursive: true, mode: 0o700 });
+    return folder;
+  }
+
+  /** Removes an attempt's folder without holding up the next job, whose slot is granted by now. */
+  discard(folder: string): void {
+    // What cannot be removed now goes with the runner's own folder.
+    const removal: Promise<unknown> = remove(folder)
+      .catch(() => {})
+      .then(() => this.removals.delete(removal));
+    this.removals.add(removal);
   }
 
   /** Never throws: what cannot be removed, such as another user's folder, is not ours to remove. */
@@ -55,6 +71,7 @@ export class Workspace {
 
   async close(): Promise<void> {
     this.beacon.close();
+    await Promise.all(this.removals);
     await remove(this.folder);
   }
 }
