@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
+import { SchedulerClient } from "@slotpool/client";
 import type { Cause } from "@slotpool/protocol";
 import { openFolderStore, POOL_KEY } from "@slotpool/store";
 import { expect, test } from "vitest";
@@ -214,7 +215,8 @@ test("secrets reach the claim alone, and leave Redis and the store with their ru
     for await (const { key } of records.list("")) texts[key] = await records.read(key);
     return texts;
   };
-  replies.push(await records());
+  replies.push(await records(), await rig.redis.get(`${POOL_KEY}:run:r:secrets`));
+  expect(await rig.redis.exists(`${POOL_KEY}:run:r:secrets`)).toBe(1);
   const { id, claim } = await claimNext(rig);
   expect((await rig.client.claimAttempt(id, claim)).secrets).toEqual(secrets);
   await rig.client.finishAttempt(id, outcomeOf(claim, 1));
@@ -226,6 +228,19 @@ test("secrets reach the claim alone, and leave Redis and the store with their ru
   replies.push(stored);
   expect(JSON.stringify(replies)).not.toContain("hush");
   expect(await busyKeys(rig.redis)).toEqual([]);
+});
+
+test("a run whose secrets no key opens is cancelled, and never runs without them", async () => {
+  const rig = await startRig();
+  await rig.client.submitRun("r", { ...runOf(3), secrets: { modelApiKey: "sk-hush" } });
+  await report(rig);
+  const id = await rig.nextJob();
+  await rig.close();
+  const { url } = await rig.another({ apiKey: "another-key" });
+  const client = new SchedulerClient({ url, apiKey: "another-key" });
+  await expect(client.claimAttempt(id, newClaim())).rejects.toThrow("another API key");
+  const causes = (await allResults(client, "r")).map(({ result }) => result.failure?.cause);
+  expect(causes).toEqual(["cancelled", "cancelled", "cancelled"]);
 });
 
 test("a restarted scheduler posts the jobs left in the outbox, and finishes the run", async () => {

@@ -190,6 +190,6 @@ export async function allResults(
 /** The keys that show work under way. An idle pool has none. */
 export async function busyKeys(redis: Redis): Promise<string[]> {
   const busy =
-    /:(lanes?|ticket|tickets|tenants|holders|deadlines|live|secrets|failures|busy|unclaimed|outbox|admitted)(:|$)|:run:.*:attempts$/;
+    /:(lanes?|ticket|tickets|tenants|holders|(leases|runs):deadlines|live|secrets|failures|busy|unclaimed|outbox|admitted)(:|$)|:run:.*:attempts$/;
   return (await redis.keys("*")).filter((key) => busy.test(key));
 }

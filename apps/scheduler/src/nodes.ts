@@ -10,10 +10,18 @@ import { PoolReader } from "./pool-reader.ts";
 import type { Database } from "./redis/database.ts";
 import { keyOf } from "./runs/keys.ts";
 
-const REPORT_INTERVAL_MS = 2000;
+/** The nodes of a small pool report more often, and so hear sooner of what is queued. */
+const REPORTS_PER_SECOND = 100;
+const MIN_REPORT_INTERVAL_MS = 500;
+const MAX_REPORT_INTERVAL_MS = 2000;
+
+function reportIntervalMs(nodes: number): number {
+  const shareMs = (1000 * nodes) / REPORTS_PER_SECOND;
+  return Math.min(Math.max(shareMs, MIN_REPORT_INTERVAL_MS), MAX_REPORT_INTERVAL_MS);
+}
 
 export async function reportNode(
-  { database, leaseTtlMs, lookahead, poolHosts }: Core,
+  { database, dispatcher, leaseTtlMs, lookahead, poolHosts }: Core,
   report: NodeReport,
 ): Promise<NodeReportReply> {
   const { endedLeaseIds, wantsHoldings } = await database.runSoon("reportNode", {
@@ -32,9 +40,9 @@ export async function reportNode(
   });
   return {
     endedLeaseIds: [...new Set(endedLeaseIds)],
-    nextReportMs: REPORT_INTERVAL_MS,
+    nextReportMs: reportIntervalMs(dispatcher.pool?.nodes.length ?? 0),
     wantsHoldings,
-    ahead: lookahead.wishesFor(report.nodeId),
+    ahead: await lookahead.wishesFor(report.nodeId),
     poolHosts: poolHosts.list(),
   };
 }

@@ -83,12 +83,14 @@ export async function startCore(
   // So that the first node to report hears of the pool as it is.
   await dispatcher.chore.wake();
   const upcoming = new UpcomingReader(database, manifests, settings.quotas);
+  const lookahead = new Lookahead(upcoming, dispatcher, logger);
+  undo.push(() => lookahead.chore.stop());
 
   const core = {
     database,
     events,
     dispatcher,
-    lookahead: new Lookahead(upcoming, dispatcher, logger),
+    lookahead,
     poolHosts: new PoolHosts(serviceHostsOf(database.redis.options, address), dispatcher),
     store,
     secret,
@@ -126,7 +128,6 @@ function startClock(core: Core, logger: Logger): () => Promise<unknown> {
   };
   const chores = [
     new Chore("the pool clock", tickAndServe, logger),
-    core.lookahead.chore,
     inTurns("reconciliation", RECONCILE_EVERY_MS, () => loader.reconcile()),
     inTurns("retention", Math.min(retentionMs / 4, MAX_SWEEP_EVERY_MS), () =>
       retention.sweep(Date.now() - retentionMs),

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Prospect } from "@slotpool/protocol";
 import type { Logger } from "@slotpool/service";
 import { Chore } from "../chore.ts";
@@ -8,6 +9,8 @@ import type { UpcomingReader } from "./upcoming.ts";
 /** After a plan it rests this many times as long as the plan took, or for `MAX_REST_MS`. */
 const REST_FACTOR = 20;
 const MAX_REST_MS = 2000;
+/** A plan may have to read the store, and a report must not wait for that. */
+const FRESH_PLAN_WAIT_MS = 100;
 
 /** Keeps a recent plan of what each node should prepare. Each scheduler makes its own. */
 export class Lookahead {
@@ -23,7 +26,11 @@ export class Lookahead {
     this.chore = new Chore("looking ahead", () => this.round(), logger);
   }
 
-  wishesFor(nodeId: string): Prospect[] {
+  /** From a new plan, unless it is resting: a node would start again what was granted since. */
+  async wishesFor(nodeId: string): Promise<Prospect[]> {
+    if (performance.now() >= this.restsUntilMs) {
+      await Promise.race([this.chore.wake(), sleep(FRESH_PLAN_WAIT_MS, undefined, { ref: false })]);
+    }
     return this.wishes.get(nodeId) ?? [];
   }
 
@@ -31,6 +38,7 @@ export class Lookahead {
     const startMs = performance.now();
     const { pool } = this.dispatcher;
     if (!pool || startMs < this.restsUntilMs) return false;
+    this.restsUntilMs = startMs + MAX_REST_MS;
     this.wishes = planAhead(pool.nodes, await this.reader.read(pool.tenantSlots));
     const endMs = performance.now();
     this.restsUntilMs = endMs + Math.min((endMs - startMs) * REST_FACTOR, MAX_REST_MS);

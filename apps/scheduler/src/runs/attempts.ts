@@ -3,7 +3,6 @@ import {
   type AttemptOutcome,
   type Claim,
   fromWireError,
-  RolloutSecrets,
   rolloutIdOf,
   SlotpoolError,
   shouldRetry,
@@ -11,6 +10,7 @@ import {
 import type { Core } from "../core.ts";
 import { decodeDemand, grantOf } from "../plan/demand.ts";
 import type { ReplyOf } from "../redis/scripts.ts";
+import { KEY_CHANGED } from "./loader.ts";
 
 /** Of the message of a failure that waits in Redis for the rollout's result. */
 const MAX_MESSAGE_CHARACTERS = 4000;
@@ -18,13 +18,23 @@ const MAX_MESSAGE_CHARACTERS = 4000;
 type Standing = ReplyOf<"claimAttempt">;
 
 export async function claimAttempt(core: Core, leaseId: string, claim: Claim): Promise<Attempt> {
-  const standing = await core.database.run("claimAttempt", { leaseId, ...claim, mayBeFirst: true });
+  const standing = await core.database.runSoon("claimAttempt", {
+    leaseId,
+    ...claim,
+    mayBeFirst: true,
+  });
   const { runId, createdAtMs, rollout, failures, demand, seats, terms, secrets } = held(
     leaseId,
     standing,
   );
   if (await core.results.recordIfStored({ runId, createdAtMs }, rollout)) {
     throw new SlotpoolError("lease_ended", "The rollout has its result.");
+  }
+  const opened = core.catalog.openSecrets(runId, secrets);
+  if (!opened) {
+    await core.database.run("cancelRun", { runId, message: KEY_CHANGED });
+    await core.database.run("returnAttempt", { leaseId, claimId: claim.claimId });
+    throw new SlotpoolError("lease_ended", KEY_CHANGED);
   }
   const { request, layout } = await core.manifests.get({ runId, createdAtMs });
   const { group, index, task } = layout.locate(rollout);
@@ -35,7 +45,7 @@ export async function claimAttempt(core: Core, leaseId: string, claim: Claim): P
     grant: { ...grantOf(leaseId, decodeDemand(demand), seats[0], terms), rolloutId },
     task,
     config: request.config,
-    secrets: RolloutSecrets.parse(JSON.parse(secrets)),
+    secrets: opened,
   };
 }
 
@@ -47,7 +57,7 @@ export async function finishAttempt(
 ): Promise<void> {
   const { result, files, ...claim } = outcome;
   // This also renews the lease, so it will not expire while the result is being stored.
-  const standing = await core.database.run("claimAttempt", {
+  const standing = await core.database.runSoon("claimAttempt", {
     leaseId,
     ...claim,
     mayBeFirst: false,

@@ -1,4 +1,4 @@
-import { messageOf, type RolloutSecrets, RUN_FORMAT_VERSION } from "@slotpool/protocol";
+import { messageOf, RolloutSecrets, RUN_FORMAT_VERSION } from "@slotpool/protocol";
 import type { Logger } from "@slotpool/service";
 import type { Records } from "@slotpool/store";
 import { z } from "zod";
@@ -34,12 +34,16 @@ export class Catalog {
     await this.records.create(keyOf("live", runId), JSON.stringify({ version, sealedSecrets }));
   }
 
-  /** `secrets` is their JSON, or undefined if they were sealed under another key. */
-  async live(runId: string): Promise<{ secrets: string | undefined } | undefined> {
+  /** Redis gets the secrets still sealed, since its files outlive their deletion. */
+  async live(runId: string): Promise<{ sealedSecrets: string } | undefined> {
     const live = await this.read(keyOf("live", runId), Live);
-    if (!live) return undefined;
-    const { sealedSecrets } = live;
-    return { secrets: sealedSecrets ? this.sealer.open(runId, sealedSecrets) : NO_SECRETS };
+    return live && { sealedSecrets: live.sealedSecrets ?? "" };
+  }
+
+  /** Undefined if they were sealed under another key. */
+  openSecrets(runId: string, sealed: string): RolloutSecrets | undefined {
+    const text = sealed ? this.sealer.open(runId, sealed) : NO_SECRETS;
+    return text === undefined ? undefined : RolloutSecrets.parse(JSON.parse(text));
   }
 
   async noteCancelled(runId: string, message?: string): Promise<void> {

@@ -13,9 +13,9 @@ import type { Manifest, Manifests } from "./manifests.ts";
 const ITEMS_PER_SCRIPT = 500;
 const RUNS_AT_ONCE = 8;
 
-const KEY_CHANGED =
-  "The run was cancelled, since Redis lost its secrets and the stored ones are sealed under " +
-  "another API key. Submit it again under a new id.";
+export const KEY_CHANGED =
+  "The run was cancelled, since its secrets are sealed under another API key than the " +
+  "scheduler's. Submit it again under a new id.";
 
 export interface LoaderOptions {
   database: Database;
@@ -46,7 +46,7 @@ export class Loader {
     }
     const manifest = live && (known ?? (await manifests.find(runId)));
     if (!live || !manifest) return false;
-    await this.create(runId, manifest, live.secrets);
+    await this.create(runId, manifest, live.sealedSecrets);
     await this.applyCancellation(runId);
     // After the run is there, since Redis ignores a result that comes before.
     await this.applyResults(runId, manifest.layout);
@@ -93,12 +93,8 @@ export class Loader {
     await database.run("addEndedRuns", { runs: [], completesEpoch: epoch });
   }
 
-  private async create(
-    runId: string,
-    manifest: Manifest,
-    secrets: string | undefined,
-  ): Promise<void> {
-    const { database } = this.parts;
+  private async create(runId: string, manifest: Manifest, secrets: string): Promise<void> {
+    const { database, catalog } = this.parts;
     const { name, tenant, priority, abandonAfterMs, config } = manifest.request;
     const { isNew } = await database.run("createRun", {
       runId,
@@ -109,10 +105,10 @@ export class Loader {
       createdAtMs: manifest.createdAtMs,
       total: manifest.layout.total,
       maxAttempts: config.maxAttempts,
-      secrets: secrets ?? "{}",
+      secrets,
       batches: batchesOf(manifest),
     });
-    if (isNew && secrets === undefined)
+    if (isNew && !catalog.openSecrets(runId, secrets))
       await database.run("cancelRun", { runId, message: KEY_CHANGED });
   }
 

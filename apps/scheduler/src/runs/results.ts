@@ -124,7 +124,7 @@ export class Results {
   }
 
   private async count(stored: ArgsOf<"recordResults">): Promise<void> {
-    const { run } = await this.parts.database.run("recordResults", stored);
+    const { run } = await this.parts.database.runSoon("recordResults", stored);
     await this.parts.catalog.closeIfOver(run);
   }
 

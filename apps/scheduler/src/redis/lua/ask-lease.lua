@@ -8,8 +8,9 @@ local lease = readHash(key.lease(id))
 local isNew = lease == nil
 
 if isNew then
-  if countOf(key.pool, "waitingLeases") >= BOUNDS.waitingLeases
-    or waitingCount() >= args.maxWaiting or not hasRoomForLanes({ args.demand }) then
+  local waiting = waitingCount()
+  if waiting >= BOUNDS.waitingLeases and countOf(key.pool, "waitingLeases") >= BOUNDS.waitingLeases
+    or waiting >= args.maxWaiting or not hasRoomForLanes({ args.demand }) then
     return { state = "busy" }
   end
   redis.call("HSET", key.lease(id), "version", FORMAT_VERSION, "state", "waiting",

@@ -1,6 +1,6 @@
 -- Put a run that is live in the store in the line: one ticket for each batch.
 -- Args: runId, name, tenant, priority, createdAtMs, total, maxAttempts, abandonAfterMs?,
---       secrets (JSON), batches: [{demand, from, stop}]
+--       secrets (sealed), batches: [{demand, from, stop}]
 -- Returns: {run, isNew}
 local id = args.runId
 redis.call("ZREM", key.admissions, args.total .. " " .. id)

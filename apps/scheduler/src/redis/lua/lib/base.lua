@@ -5,12 +5,18 @@ local clockMs = tonumber(redis.call("HGET", key.pool, "clockMs") or 0)
 
 -- Of the call in hand. `realUs` is a string, since Lua prints only 14 digits of a number.
 local args, realMs, realUs
+local lastUs
 
+-- The time is asked once. Each further call comes a microsecond later, which keeps them in order.
 local function beginCall(json)
   args = cjson.decode(json)
-  local time = redis.call("TIME")
-  realMs = time[1] * 1000 + math.floor(time[2] / 1000)
-  realUs = string.format("%s%06d", time[1], time[2])
+  if lastUs then
+    lastUs = lastUs + 1
+  else
+    local time = redis.call("TIME")
+    lastUs = time[1] * 1000000 + time[2]
+  end
+  realMs, realUs = math.floor(lastUs / 1000), string.format("%d", lastUs)
 end
 
 local function readHash(name)

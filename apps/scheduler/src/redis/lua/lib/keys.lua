@@ -54,7 +54,7 @@ local key = {
   -- maxAttempts, abandonAfterMs, cancelMessage, endedAtMs (real),
   -- isSummary (an ended run read back from the store: it has no other key)
   run = named(":run:"),
-  secrets = named(":run:", ":secrets"), -- string: JSON, while the run is live
+  secrets = named(":run:", ":secrets"), -- string: sealed JSON, or empty for none; while the run is live
   results = named(":run:", ":results"), -- list: rollouts in the order of recording
   recorded = named(":run:", ":recorded"), -- bitmap: by rollout
   attempts = named(":run:", ":attempts"), -- hash: rollout to the lease of its current attempt

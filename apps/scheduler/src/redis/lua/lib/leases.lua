@@ -129,15 +129,16 @@ end
 local RENEWALS_PER_COMMAND = 500
 
 -- Renews each lease that lives, and lists those whose work must stop and those to be reclaimed.
--- A pool renews all of its leases every 2 s, so this reads few fields and writes in bulk.
+-- Renewals are much of a large pool's work, so this reads few fields and writes in bulk.
 local function renewAll(ids)
   local stop, unknown, deadlines = {}, {}, {}
   local cancellationOf = remembered(function(runId) return redis.call("HMGET", key.run(runId), "cancelMessage") end)
+  local wanted = { "state", "ttlMs", "endsAtMs", "adopted", "runId", args.tenant and "demand" }
+  local record = {}
   for i, id in ipairs(ids) do
-    local fields = redis.call("HMGET", key.lease(id), "state", "ttlMs", "endsAtMs", "adopted", "runId", "demand")
-    local lease = fields[1] and {
-      state = fields[1], ttlMs = fields[2], endsAtMs = fields[3], adopted = fields[4], runId = fields[5], demand = fields[6],
-    } or nil
+    record.state, record.ttlMs, record.endsAtMs, record.adopted, record.runId, record.demand =
+      unpack(redis.call("HMGET", key.lease(id), unpack(wanted)))
+    local lease = record.state and record or nil
     local problem
     if isForeign(lease) then
       problem = endOf(nil)

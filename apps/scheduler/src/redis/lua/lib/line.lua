@@ -12,14 +12,14 @@ local function leaveLane(demand, id)
 end
 
 local function hasRoomForLanes(demands)
-  local lanes = redis.call("SCARD", key.lanes)
   local added = 0
   for _, demand in ipairs(demands) do added = added + 1 - redis.call("SISMEMBER", key.lanes, demand) end
-  return added == 0 or lanes + added <= BOUNDS.lanes
+  return added == 0 or redis.call("SCARD", key.lanes) + added <= BOUNDS.lanes
 end
 
 local function waitingCount()
-  return countOf(key.pool, "waitingLeases") + countOf(key.pool, "waitingRollouts")
+  local counts = redis.call("HMGET", key.pool, "waitingLeases", "waitingRollouts")
+  return (counts[1] or 0) + (counts[2] or 0)
 end
 
 local function rolloutsOn(ticketId)

@@ -2,10 +2,16 @@
 
 local function isRegistered(nodeId) return redis.call("HEXISTS", key.node(nodeId), "version") == 1 end
 
+-- Nobody reads in the middle of a run of a script, so all of its changes share one revision.
+local revision
+local marked = {}
+
 local function markChanged(nodeId)
-  if not isRegistered(nodeId) then return end
-  local revision = redis.call("HINCRBY", key.pool, "nodesRevision", 1)
-  redis.call("ZADD", key.nodesChanged, revision, nodeId)
+  if not marked[nodeId] and isRegistered(nodeId) then
+    revision = revision or redis.call("HINCRBY", key.pool, "nodesRevision", 1)
+    redis.call("ZADD", key.nodesChanged, revision, nodeId)
+    marked[nodeId] = true
+  end
   return revision
 end
 
