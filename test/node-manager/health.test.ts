@@ -1,8 +1,8 @@
-import { rmSync, writeFileSync } from "node:fs";
+import { rmSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { NodeOptions } from "@slotpool/node";
 import type { Sandbox } from "@slotpool/protocol";
-import { beforeAll, expect, onTestFinished, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { buildOf, openTestNode, run, type TestNode, tarOf } from "../support/node.ts";
 import { type OwnEngine, startOwnEngine, TINY_IMAGE } from "./own-engine.ts";
 
@@ -134,10 +134,100 @@ test("a sandbox earns no retry by filling the disk itself, or by writing to a fu
     code: "sandbox_ended",
   });
   expect(await sandbox.ended).toEqual({
-    cause: "exited",
-    message: expect.stringContaining("filled"),
+    cause: "out_of_disk",
+    message: expect.stringContaining("filling"),
   });
   await expectWell(node);
+});
+
+describe("a disk filler", () => {
+  const image = "slotpool-tiny:volume";
+  /** Over half of the disk, so that no write of the neighbour's has failed. */
+  const WRITE = "for i in 1 2 3 4 5 6 7 8; do cat /ten; done";
+  const ten = async () => tarOf([{ name: "ten", content: "x".repeat(9 * 2 ** 20) }]);
+  const ended = { code: "sandbox_ended" };
+  const limitInodes = (count: number) =>
+    engine.inNetwork("mount", "-o", `remount,nr_inodes=${count}`, engine.disk);
+
+  let node: TestNode;
+  let neighbour: Sandbox;
+  beforeAll(async () => {
+    const id = await engine.docker("create", TINY_IMAGE, "sh");
+    await engine.docker("commit", "--change=VOLUME /data", id, image);
+    await engine.docker("rm", id);
+    await limitInodes(8000);
+    node = await openTestNode({ dockerHost: engine.host });
+    neighbour = await node.start(SPEC);
+    return node.close;
+  });
+
+  async function startFiller(): Promise<Sandbox> {
+    const names = ["ps", "--all", "--quiet", "--filter=label=slotpool.sandbox"];
+    await expect.poll(async () => (await engine.docker(...names)).split("\n")).toHaveLength(1);
+    const filler = await node.start({ image });
+    await filler.upload("/", ten);
+    return filler;
+  }
+
+  /** The image has no rm, but an upload unlinks the file that it replaces. */
+  async function holdDeleted(filler: Sandbox, folder: string): Promise<string> {
+    const pid = (
+      await run(filler, `sleep 600 5>${folder}/hidden >/dev/null 2>&1 & echo $!`)
+    ).stdout.trim();
+    await run(filler, `until [ -e /proc/${pid}/fd/5 ]; do :; done`);
+    await filler.upload(folder, async () => tarOf([{ name: "hidden" }]));
+    return `/proc/${pid}/fd/5`;
+  }
+
+  test.each([
+    ["in its layer", async () => `${WRITE} >/file`, /MiB/],
+    ["in a volume", async () => `${WRITE} >/data/file`, /MiB/],
+    ["in a deleted file", async (it) => `${WRITE} >${await holdDeleted(it, "/logs")}`, /MiB/],
+    ["of inodes", async () => "i=0; while [ $((i += 1)) -le 5500 ]; do : >/data/$i; done", /files/],
+  ])("%s ends alone, with the cause", async (_, commandFor, amount) => {
+    const filler = await startFiller();
+    const command = `${await commandFor(filler)}; sleep 20`;
+    await expect(run(filler, command)).rejects.toMatchObject(ended);
+    expect(await filler.ended).toEqual({
+      cause: "out_of_disk",
+      message: expect.stringMatching(amount),
+    });
+    expect((await run(neighbour, "echo passed >/out; cat /out")).stdout).toBe("passed\n");
+  });
+
+  test("gets no snapshot of a file with holes that would fill the disk", async () => {
+    const filler = await startFiller();
+    const [container] = (
+      await engine.docker("ps", "--quiet", `--filter=label=slotpool.sandbox=${filler.id}`)
+    ).split("\n");
+    const layer = await engine.docker("inspect", "-f", "{{.GraphDriver.Data.UpperDir}}", container);
+    truncateSync(join(layer, "ten"), 2 ** 30);
+    await expect(filler.snapshot()).rejects.toMatchObject(ended);
+    expect(await causeOf(filler)).toBe("out_of_disk");
+    expect((await run(neighbour, "echo passed")).stdout).toBe("passed\n");
+  });
+
+  // This disk is a tmpfs, so a deleted file in a volume passes for memory.
+  test("that no measurement finds is known by what its removal frees", async () => {
+    const filler = await startFiller();
+    const command = `cat /dev/zero >${await holdDeleted(filler, "/data")}; sleep 20`;
+    await expect(run(filler, command)).rejects.toMatchObject(ended);
+    expect([await causeOf(filler), await causeOf(neighbour)]).toEqual([
+      "out_of_disk",
+      "engine_failed",
+    ]);
+  });
+});
+
+test("a sandbox ends once it is over the operator's limit on disk", async () => {
+  const sandbox = await (await openNode({ diskLimitMiB: 4 })).start(SPEC);
+  await sandbox
+    .upload("/", async () => tarOf([{ name: "file", content: "x".repeat(6e6) }]))
+    .catch(() => {});
+  expect(await sandbox.ended).toEqual({
+    cause: "out_of_disk",
+    message: expect.stringContaining("limit of 4 MiB"),
+  });
 });
 
 test("a full disk of the journal is a problem, which kills no sandbox even across a restart", async () => {

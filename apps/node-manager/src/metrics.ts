@@ -1,6 +1,6 @@
 import type { Node } from "@slotpool/node";
 import type { NodeState, Sandbox } from "@slotpool/protocol";
-import type { Server } from "@slotpool/service";
+import { SECONDS_BUCKETS, type Server } from "@slotpool/service";
 import { Counter, Gauge, Histogram, type Registry } from "prom-client";
 
 const PREFIX = "slotpool_node_";
@@ -25,16 +25,36 @@ export function measure(app: Server, node: Node, registry: Registry): (started: 
   gauge("warm_sandboxes", "Sandboxes that are started ahead of need.", ({ warm = [] }) =>
     warm.reduce((sum, { count }) => sum + count, 0),
   );
-  new Counter({
-    name: `${PREFIX}warming_total`,
-    help: "Starts that found a warm sandbox or none, and warm sandboxes that went unused.",
-    labelNames: ["outcome"],
-    registers,
-    collect(): void {
-      this.reset();
-      for (const [outcome, count] of Object.entries(node.warmCounts)) this.inc({ outcome }, count);
-    },
+  // A node that cannot see its disk must not look as if that were full.
+  if (node.diskSpace()) {
+    gauge(
+      "disk_free_bytes",
+      "Of the engine's disk.",
+      () => node.diskSpace()?.freeBytes ?? Number.NaN,
+    );
+    gauge(
+      "disk_size_bytes",
+      "Of the engine's disk.",
+      () => node.diskSpace()?.totalBytes ?? Number.NaN,
+    );
+  }
+
+  const timing = { buckets: SECONDS_BUCKETS, registers };
+  const waits = new Histogram({
+    ...timing,
+    name: `${PREFIX}start_seconds`,
+    help: "A holder's wait for a sandbox to start.",
+    labelNames: ["warm"],
   });
+  node.events.on("start", ({ waitMs, wasWarm }) =>
+    waits.observe({ warm: String(wasWarm) }, waitMs / 1000),
+  );
+  const commands = new Histogram({
+    ...timing,
+    name: `${PREFIX}command_seconds`,
+    help: "Time from a command's arrival to its result.",
+  });
+  node.events.on("command", ({ durationMs }) => commands.observe(durationMs / 1000));
 
   const requests = new Histogram({
     name: `${PREFIX}request_duration_seconds`,

@@ -14,6 +14,7 @@ export const Settings = z.object({
   defaultMemoryMiB: z.int().min(6).default(2048),
   pidLimit: z.int().min(32).default(4096),
   diskLimitMiB: z.int().min(1).optional(),
+  transferLimitMiB: z.int().min(1).default(32_768),
   warmSlots: z.int().min(0).max(MAX_SLOTS).optional(),
   startsAtOnce: z.int().min(1).optional(),
   runtime: z.string().min(1).optional(),

@@ -29,11 +29,25 @@ async function createLabelled(labels: Record<string, string>): Promise<string> {
 
 const allContainers = (): Promise<string> => docker("ps", "--all", "--quiet", "--no-trunc");
 
-test("40 sandboxes start at once", async () => {
-  const { node, start } = await nodeForTest({ slots: 40 });
-  const sandboxes = await Promise.all(Array.from({ length: 40 }, () => start()));
-  const names = await Promise.all(sandboxes.map((sandbox) => run(sandbox, "hostname")));
-  expect(new Set(names.map(({ stdout }) => stdout)).size).toBe(40);
+test("40 sandboxes that are asked for at once start a few at a time, while a running one answers", async () => {
+  const { node, start } = await nodeForTest({ slots: 40, startsAtOnce: 4 });
+  const first = await start();
+  const starting = Promise.all(Array.from({ length: 39 }, () => start()));
+  await expect.poll(() => node.state().startsInFlight).toBeGreaterThan(30);
+  expect((await run(first, "echo here")).stdout).toBe("here\n");
+  expect(node.state().startsInFlight).toBeGreaterThan(0);
+  const sandboxes = [first, ...(await starting)];
+  const times = await docker(
+    "inspect",
+    "-f",
+    "{{.Created}} {{.State.StartedAt}}",
+    ...(await containersOf(node.id)),
+  );
+  const spans = times.split("\n").map((line) => line.split(" ").map(Date.parse));
+  const overlaps = spans.map(([at]) => spans.filter(([from, to]) => from <= at && at < to).length);
+  expect(Math.max(...overlaps)).toBeLessThanOrEqual(4);
+  const own = await Promise.all(sandboxes.map((each) => run(each, "readlink /proc/1/ns/net")));
+  expect(new Set(own.map(({ stdout }) => stdout)).size).toBe(40);
   expect(await containersOf(node.id)).toHaveLength(40);
   expect(node.state()).toMatchObject({ startsInFlight: 0, problem: null });
 });

@@ -44,7 +44,7 @@ export class DockerNode implements Node {
   readonly id: string;
   readonly adopted: Node["adopted"];
   readonly images: Images;
-  readonly warmCounts: Node["warmCounts"];
+  readonly events: Node["events"];
   readonly #parts: Parts;
   readonly #holders = new Map<number, { holding: Holding; journalled: Promise<void> }>();
   /** A slot's fence refuses an ended lease too, but only on the slots that the lease had shown. */
@@ -57,7 +57,7 @@ export class DockerNode implements Node {
   constructor(parts: Parts, inheritance: Inheritance[]) {
     this.id = parts.journal.nodeId;
     this.images = parts.images;
-    this.warmCounts = parts.sandboxes.warm.counts;
+    this.events = parts.sandboxes.events;
     this.#parts = parts;
     for (const { holding } of parts.journal.slots.values()) {
       if (holding) this.#hold(holding.grant, Promise.resolve());
@@ -86,6 +86,10 @@ export class DockerNode implements Node {
       images: this.images.held().slice(0, MAX_REPORTED_IMAGES),
       warm: sandboxes.warm.report(),
     };
+  }
+
+  diskSpace(): ReturnType<Node["diskSpace"]> {
+    return this.#parts.sandboxes.health.disk.space();
   }
 
   expect(prospects: readonly Prospect[]): void {

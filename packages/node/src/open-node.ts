@@ -59,6 +59,7 @@ export async function openNode(options: NodeOptions): Promise<Node> {
       ...shared,
       disk,
       diskLimitMiB,
+      transferLimitMiB: settings.transferLimitMiB,
       placement,
       engineNowMs: host.nowMs,
       reaper,

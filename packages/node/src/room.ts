@@ -3,6 +3,7 @@ import { limitExceeded } from "./capacity.ts";
 import { containerNameOf } from "./labels.ts";
 import type { Reaper } from "./reaper.ts";
 import { Container, type Surroundings } from "./sandbox/container.ts";
+import type { Launched } from "./sandbox/launch.ts";
 import type { DockerSandbox } from "./sandbox/sandbox.ts";
 import { deferred, ignore } from "./util/waits.ts";
 
@@ -19,6 +20,11 @@ export interface Occupant {
   /** Its container stays, for the node's next start. */
   isLeft?: boolean;
   readonly gone: Promise<void>;
+}
+
+export interface Launch {
+  occupant: Occupant;
+  launched: Promise<Launched>;
 }
 
 interface Parts {

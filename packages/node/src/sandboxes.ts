@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { EventEmitter } from "node:events";
 import {
   messageOf,
   type NodeCapacity,
@@ -15,7 +16,7 @@ import { Health, type HealthOptions } from "./health/health.ts";
 import type { Journal } from "./journal.ts";
 import { LABELS } from "./labels.ts";
 import type { Reaper } from "./reaper.ts";
-import { type Occupant, Room } from "./room.ts";
+import { type Launch, type Occupant, Room } from "./room.ts";
 import {
   type Launched,
   Launcher,
@@ -24,11 +25,11 @@ import {
   startFailure,
 } from "./sandbox/launch.ts";
 import { DockerSandbox } from "./sandbox/sandbox.ts";
-import type { NodeLogger } from "./types.ts";
+import type { NodeEvents, NodeLogger } from "./types.ts";
 import { Gate } from "./util/gate.ts";
 import { Recent } from "./util/recent.ts";
 import { abortable, deferred, ignore, onAbort, Scope } from "./util/waits.ts";
-import { WarmPool, type WarmSandbox } from "./warm.ts";
+import { WarmPool } from "./warm.ts";
 
 /** How long a start waits for dying sandboxes to give up its slot, CPUs and memory. */
 const ROOM_TIMEOUT_MS = 300_000;
@@ -41,6 +42,7 @@ export interface SandboxesOptions extends HealthOptions, LauncherParts {
   journal: Journal;
   capacity: NodeCapacity;
   startsAtOnce: number;
+  transferLimitMiB: number;
   logger: NodeLogger | undefined;
 }
 
@@ -61,6 +63,7 @@ const isAlive = ({ container }: Occupant): boolean => !container.signal.aborted;
 export class Sandboxes {
   readonly health: Health;
   readonly warm: WarmPool;
+  readonly events: NodeEvents = new EventEmitter();
   readonly #options: SandboxesOptions;
   readonly #launcher: Launcher;
   readonly #room: Room;
@@ -138,6 +141,7 @@ export class Sandboxes {
     this.#launcher.check(spec, grant.leaseId);
     const isSnapshot = snapshots.find(spec.image, grant.leaseId) !== undefined;
     using scope = new Scope(lease, start.signal);
+    const askedAtMs = performance.now();
     let occupant: Occupant | undefined;
     this.startsInFlight += 1;
     try {
@@ -148,6 +152,7 @@ export class Sandboxes {
       const sandbox = this.#sandboxOf(launched, grant, lease);
       await abortable(journal.saveSandbox(grant, launched.record), scope.signal);
       occupant.sandbox = sandbox;
+      this.events.emit("start", { waitMs: performance.now() - askedAtMs, wasWarm: begun.wasWarm });
       return sandbox;
     } catch (error) {
       const container = occupant?.container;
@@ -219,7 +224,11 @@ export class Sandboxes {
   }
 
   /** Takes a warm sandbox, or else waits for room and launches one. */
-  async #begin(grant: SlotGrant, start: Start, signal: AbortSignal): Promise<WarmSandbox> {
+  async #begin(
+    grant: SlotGrant,
+    start: Start,
+    signal: AbortSignal,
+  ): Promise<Launch & { wasWarm: boolean }> {
     const { spec, limits, lease } = start;
     const { leaseId, resources } = grant;
     // A holder may rely on its last sandbox's processes being dead. Nobody waits for another's.
@@ -238,7 +247,7 @@ export class Sandboxes {
         const warm = mayBeWarm && isClear ? this.warm.take(spec, resources) : undefined;
         if (warm) {
           this.#assign(warm.occupant, grant, lease);
-          return warm;
+          return { ...warm, wasWarm: true };
         }
         if (!lacking()) break;
         const wanted = [...this.#waiting].map((each) => each.resources);
@@ -248,17 +257,17 @@ export class Sandboxes {
     } finally {
       this.#waiting.delete(grant);
     }
-    this.warm.counts.misses += 1;
     const occupant = this.#room.occupy(newId(), resources);
     this.#assign(occupant, grant, lease);
-    return this.#launch(occupant, { spec, leaseId, limits: { ...resources, ...defined(limits) } });
+    const request = { spec, leaseId, limits: { ...resources, ...defined(limits) } };
+    return { ...this.#launch(occupant, request), wasWarm: false };
   }
 
   /** Only in room that no holder of a slot is about to need, and only while no start has to wait. */
-  #startWarm(spec: SandboxSpec, resources: Resources): WarmSandbox | undefined {
+  #startWarm(spec: SandboxSpec, resources: Resources): Launch | undefined {
     if (this.#waiting.size > 0 || !this.#starts.hasRoom || this.health.problem()) return undefined;
-    const live = new Set(this.#room.all().flatMap((it) => (isAlive(it) && it.grant) || []));
-    const liveSlots = new Set([...live].map(({ slot }) => slot));
+    const alive = this.#room.all().filter(isAlive);
+    const liveSlots = new Set(alive.map(({ grant }) => grant?.slot));
     const promised = [...this.#options.journal.slots.values()].flatMap(({ slot, holding }) =>
       holding && !liveSlots.has(slot) ? holding.grant.resources : [],
     );
@@ -277,7 +286,7 @@ export class Sandboxes {
   #launch(
     occupant: Occupant,
     request: Pick<LaunchRequest, "spec" | "leaseId"> & { limits: Resources },
-  ): WarmSandbox {
+  ): Launch {
     const { placement, capacity } = this.#options;
     const { id, container } = occupant;
     const limitOf = (key: keyof Resources): number =>
@@ -295,11 +304,14 @@ export class Sandboxes {
   }
 
   #sandboxOf(launched: Launched, { leaseId }: SlotGrant, signal: AbortSignal): DockerSandbox {
-    const { journal, snapshots } = this.#options;
+    const { journal, snapshots, transferLimitMiB } = this.#options;
     const { container } = launched.context;
-    return new DockerSandbox(launched, journal, () =>
-      snapshots.take(container, { leaseId, signal }),
-    );
+    return new DockerSandbox(launched, {
+      journal,
+      transferLimitMiB,
+      events: this.events,
+      takeSnapshot: () => snapshots.take(container, { leaseId, signal }),
+    });
   }
 }
 

@@ -1,3 +1,4 @@
+import type { EventEmitter } from "node:events";
 import type {
   BlobSource,
   ImageSpec,
@@ -34,6 +35,8 @@ export interface NodeOptions {
   pidLimit?: number;
   /** The most disk for one sandbox. By default, only one that is filling the disk is ended. */
   diskLimitMiB?: number;
+  /** The most in one upload or download. */
+  transferLimitMiB?: number;
   /** The most sandboxes that are started ahead of need. By default, as many as there is room for. */
   warmSlots?: number;
   /** By default from 4 to 16, by the host's CPUs. */
@@ -51,6 +54,12 @@ export interface NodeOptions {
   logger?: NodeLogger;
 }
 
+export type NodeEvents = EventEmitter<{
+  /** A holder has its sandbox. */
+  start: [{ waitMs: number; wasWarm: boolean }];
+  command: [{ durationMs: number }];
+}>;
+
 export interface HeldSlot extends Slot {
   /** Aborts, with a `lease_ended` error, when the node ends this holding. */
   readonly signal: AbortSignal;
@@ -66,9 +75,10 @@ export interface Node {
   /** The sandboxes that it found in its journal on opening, with those that had ended by then. */
   readonly adopted: readonly { sandbox: Sandbox; startId: string | undefined }[];
   readonly images: Images;
-  /** Starts that found a warm sandbox or none, and warm sandboxes that went unused. */
-  readonly warmCounts: Readonly<Record<"hits" | "misses" | "discarded", number>>;
+  readonly events: NodeEvents;
   state(): NodeState;
+  /** Of the engine's disk, if the node can see it. */
+  diskSpace(): { freeBytes: number; totalBytes: number } | undefined;
   /** Prepares images and sandboxes for these, soonest first, in place of the last list. */
   expect(prospects: readonly Prospect[]): void;
   /** Closes the pool's own machines to sandboxes, in place of the last list. Never throws. */

@@ -10,8 +10,7 @@ import {
   type WarmSandboxes,
 } from "@slotpool/protocol";
 import type { Images, ReadyImage } from "./images/types.ts";
-import type { Occupant } from "./room.ts";
-import type { Launched } from "./sandbox/launch.ts";
+import type { Launch } from "./room.ts";
 import type { NodeLogger } from "./types.ts";
 import { Recent } from "./util/recent.ts";
 import { sharedController } from "./util/waits.ts";
@@ -27,12 +26,7 @@ const DEFAULT_SETUP_MS = 600_000;
 const MEMORY = { maxEntries: 1024, maxAgeMs: 30_000 };
 
 /** A sandbox that nobody has used. */
-export interface WarmSandbox {
-  occupant: Occupant;
-  launched: Promise<Launched>;
-}
-
-interface Entry extends WarmSandbox {
+interface Entry extends Launch {
   key: SpecKey;
   match: SpecKey;
   image: ReadyImage;
@@ -53,7 +47,7 @@ interface Parts {
   /** The most warm sandboxes, and the most that start at once. */
   limits(): { count: number; starts: number };
   /** Undefined if there is no room to spare. */
-  start(spec: SandboxSpec, resources: Resources): WarmSandbox | undefined;
+  start(spec: SandboxSpec, resources: Resources): Launch | undefined;
   logger: NodeLogger | undefined;
 }
 
@@ -70,7 +64,6 @@ export class WarmPool {
   readonly #preparing = new Set<SpecKey>();
   readonly #closed = sharedController();
   readonly #timer = setInterval(() => this.tend(), TICK_MS).unref();
-  readonly counts = { hits: 0, misses: 0, discarded: 0 };
 
   constructor(private readonly parts: Parts) {}
 
@@ -100,7 +93,7 @@ export class WarmPool {
   }
 
   /** Hands one over for good, ready or still starting. */
-  take(spec: SandboxSpec, resources: Resources): WarmSandbox | undefined {
+  take(spec: SandboxSpec, resources: Resources): Launch | undefined {
     const match = this.#entries.length > 0 ? matchOf(spec, resources) : undefined;
     const fitting = this.#entries.filter(
       (entry) => entry.match === match && !entry.occupant.container.signal.aborted,
@@ -108,7 +101,6 @@ export class WarmPool {
     const entry = fitting.find(({ isReady }) => isReady) ?? fitting[0];
     if (!entry) return undefined;
     this.#forget(entry);
-    this.counts.hits += 1;
     const wish = this.#wishes.find(({ key, count }) => key === entry.key && count > 0);
     if (wish) wish.count -= 1;
     return entry;
@@ -212,7 +204,6 @@ export class WarmPool {
 
   #discard(entry: Entry): void {
     this.#forget(entry);
-    this.counts.discarded += 1;
     entry.occupant.container.end("stopped", "The warm sandbox was not needed.");
   }
 }

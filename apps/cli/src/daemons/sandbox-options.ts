@@ -21,6 +21,7 @@ export type CapacityFlags = Pick<
   ImageFlags & {
     defaultMemoryMib?: number;
     diskLimitMib?: number;
+    transferLimitMib?: number;
     allowPrivilege?: string[];
     label?: Record<string, string>;
   };
@@ -34,6 +35,7 @@ export function addCapacityOptions(command: Command): Command {
     ["--default-memory-mib <n>", "its memory limit, likewise", wholeNumber(6, 2 ** 31)],
     ["--pid-limit <n>", "processes and threads in one sandbox", wholeNumber(32, 2 ** 22)],
     ["--disk-limit-mib <n>", "the most disk for one sandbox", wholeNumber(1, 2 ** 31)],
+    ["--transfer-limit-mib <n>", "the most in one upload or download", wholeNumber(1, 2 ** 31)],
     ["--warm-slots <n>", "sandboxes to start ahead (default: what fits)", wholeNumber(0, 10_000)],
     ["--starts-at-once <n>", "(default: 4 to 16, by the host's CPUs)", wholeNumber(1, 10_000)],
   ];
@@ -74,6 +76,7 @@ export function capacityOf(
     runtime,
     defaultMemoryMiB: flags.defaultMemoryMib,
     diskLimitMiB: flags.diskLimitMib,
+    transferLimitMiB: flags.transferLimitMib,
     allowPrivileges: flags.allowPrivilege,
     labels: flags.label,
     network: networkOf(flags),

@@ -1,8 +1,10 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { frameReader } from "../engine/execs.ts";
-import { MarkReader, newMark } from "./marks.ts";
+import { MarkReader, newMark, parsePid } from "./marks.ts";
 import { OutputKeeper } from "./output.ts";
+
+fc.configureGlobal({ seed: 20_260_101, numRuns: 300 });
 
 const bytes = fc.uint8Array({ maxLength: 60 }).map((array) => Buffer.from(array));
 const cuts = fc.array(fc.integer({ min: 1, max: 40 }), { minLength: 1 });
@@ -76,5 +78,45 @@ test("the engine's frames are split into two streams, however they are cut", () 
       expect(heard).toEqual({ stdout: sent(1), stderr: sent(2) });
     },
   );
+  fc.assert(property);
+});
+
+test("any jumble of marks is read the same however it is cut, and little of it is held back", () => {
+  const mark = newMark();
+  const piece = fc.oneof(
+    bytes,
+    fc
+      .constantFrom(mark, `${mark} exit 0\n`, "\n", "\x1e", "9".repeat(70))
+      .map((it) => Buffer.from(it)),
+    fc.nat(mark.length).map((length) => Buffer.from(mark.slice(0, length))),
+  );
+  const read = (whole: Buffer, sizes: number[]) => {
+    const heard = { text: "", notes: [] as unknown[] };
+    const reader = new MarkReader(mark, {
+      onBytes: (part) => (heard.text += part.toString("latin1")),
+      onNote: (words) => heard.notes.push([heard.text.length, words]),
+    });
+    feed(whole, sizes, (chunk) => reader.push(chunk));
+    return heard;
+  };
+  const property = fc.property(fc.array(piece), cuts, (pieces, sizes) => {
+    const whole = Buffer.concat([...pieces, Buffer.from("x".repeat(200))]);
+    const heard = read(whole, sizes);
+    expect(heard).toEqual(read(whole, [whole.length]));
+    expect(heard.text).toMatch(/x{200}$/);
+  });
+  fc.assert(property);
+});
+
+test("no word passes for a pid that would kill pid 1 or everything, or be more than a number", () => {
+  const word = fc.oneof(
+    fc.string(),
+    fc.integer({ min: -3, max: 3 }).map(String),
+    fc.double().map(String),
+  );
+  const property = fc.property(word, (text) => {
+    const pid = parsePid(text);
+    expect(pid === undefined || (Number.isInteger(pid) && pid > 1)).toBe(true);
+  });
   fc.assert(property);
 });

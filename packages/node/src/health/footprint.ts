@@ -1,12 +1,13 @@
 // How much of the engine's disk one sandbox takes.
 import { execFile } from "node:child_process";
-import { readdir, readlink, stat } from "node:fs/promises";
+import { readdir, stat, statfs } from "node:fs/promises";
 import { inspectContainer, writtenBytes } from "../engine/containers.ts";
 import type { Engine } from "../engine/engine.ts";
 
 const TIMEOUT_MS = 20_000;
 const MAX_OPEN_FILES = 20_000;
 const BLOCK_BYTES = 512;
+const TMPFS = 0x01021994;
 
 export interface Footprint {
   bytes: number;
@@ -56,11 +57,11 @@ async function deletedFiles(pid: number): Promise<Footprint> {
   for (const process of await list(`/proc/${pid}/root/proc`)) {
     for (const file of await list(`${process}/fd`)) {
       if (left-- <= 0) break;
-      const target = await readlink(file).catch(() => "");
-      // These take memory, which has its own limit.
-      if (!target.endsWith(" (deleted)") || /^\/(memfd:|dev\/)/.test(target)) continue;
       const info = await stat(file).catch(() => undefined);
-      if (info?.nlink === 0) sizes.set(`${info.dev}:${info.ino}`, info.blocks * BLOCK_BYTES);
+      if (info?.nlink !== 0 || !info.isFile()) continue;
+      // A file in memory counts against the limit on that.
+      if ((await statfs(file).catch(() => undefined))?.type === TMPFS) continue;
+      sizes.set(`${info.dev}:${info.ino}`, info.blocks * BLOCK_BYTES);
     }
     if (left <= 0) break;
   }

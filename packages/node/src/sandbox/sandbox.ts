@@ -15,14 +15,23 @@ import {
 } from "@slotpool/protocol";
 import { type CommandContext, startCommand } from "../commands/command.ts";
 import type { Journal } from "../journal.ts";
+import type { NodeEvents } from "../types.ts";
 import { parse } from "../util/parse.ts";
 import { abortable, ignore, within } from "../util/waits.ts";
+import { limitDownload, limitUpload } from "./archive-limits.ts";
 import { download, upload } from "./files.ts";
 import type { Launched } from "./launch.ts";
 import { DockerTerminal, type TerminalListener } from "./terminal.ts";
 
 const MAX_TERMINALS = 32;
 const DETACH_TIMEOUT_MS = 2000;
+
+interface Parts {
+  journal: Journal;
+  events: NodeEvents;
+  transferLimitMiB: number;
+  takeSnapshot(): Promise<Snapshot>;
+}
 
 /** A running container's operations. It keeps its record in the journal up to date. */
 export class DockerSandbox implements Sandbox {
@@ -36,9 +45,9 @@ export class DockerSandbox implements Sandbox {
 
   constructor(
     private readonly launched: Launched,
-    private readonly journal: Journal,
-    private readonly takeSnapshot: () => Promise<Snapshot>,
+    private readonly parts: Parts,
   ) {
+    const { journal } = parts;
     const { record, context } = launched;
     this.id = record.id;
     this.workdir = record.workdir;
@@ -69,7 +78,9 @@ export class DockerSandbox implements Sandbox {
   }
 
   exec(request: ExecRequest, onOutput?: OutputListener): Command {
-    return startCommand(this.#context, request, onOutput);
+    const command = startCommand(this.#context, request, onOutput);
+    command.result.then((result) => this.parts.events.emit("command", result), ignore);
+    return command;
   }
 
   async openTerminal(unchecked: TerminalRequest): Promise<Terminal> {
@@ -93,12 +104,15 @@ export class DockerSandbox implements Sandbox {
 
   async upload(folder: string, archive: ArchiveSource, signal?: AbortSignal): Promise<void> {
     await abortable(this.#context.ready, signal);
-    await upload(this.#context.container, folder, archive, signal);
+    const limited: ArchiveSource = async () =>
+      limitUpload(await archive(), this.parts.transferLimitMiB);
+    await upload(this.#context.container, folder, limited, signal);
   }
 
   async download(path: string, signal?: AbortSignal): Promise<Readable> {
     await abortable(this.#context.ready, signal);
-    return download(this.#context.container, path, signal);
+    const archive = await download(this.#context.container, path, signal);
+    return limitDownload(archive, this.parts.transferLimitMiB);
   }
 
   async setNetwork(unchecked: NetworkPolicy): Promise<void> {
@@ -118,11 +132,11 @@ export class DockerSandbox implements Sandbox {
       throw error;
     });
     // A restart brings the journal's policy into force.
-    await this.journal.save();
+    await this.parts.journal.save();
   }
 
   snapshot(): Promise<Snapshot> {
-    const snapshot = this.#context.ready.then(this.takeSnapshot);
+    const snapshot = this.#context.ready.then(this.parts.takeSnapshot);
     // The engine starts no process in a frozen container.
     this.#context.ready = snapshot.then(ignore, ignore);
     return snapshot;
