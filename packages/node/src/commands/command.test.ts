@@ -69,6 +69,12 @@ test("commands share one held shell, and nothing else", async () => {
   );
 });
 
+test("a command that makes its output non-blocking leaves the next one's alone", async () => {
+  await run(sandbox, "python3 -c 'import os; os.set_blocking(1, False)'");
+  const { stdout } = await run(sandbox, "python3 -c 'import os; print(os.get_blocking(1))'");
+  expect(stdout).toBe("True\n");
+});
+
 test("takes a folder, variables and a user", async () => {
   const env = { ODD: "a 'b'\n$c `d`", "with-dash": "2", PATH: "/usr/bin" };
   const command = "pwd; id -u; printenv KEPT ODD dotted.name with-dash HOME";

@@ -1,45 +1,57 @@
-# Turns a shell that reads its input from the node into one that runs commands. For each, the node
-# defines _sp_launch and calls _sp_run with a mark that the command cannot guess. It then hears:
+# Turns a shell that reads its input from the node into one that runs commands. relay.sh gave it
+# 3 and 4, the pipes to stdout and stderr, and 7, stdout itself. For each command, the node defines
+# _sp_launch and calls _sp_run with a mark that the command cannot guess. It then hears:
 #
 #   on stdout   MARK start PID, the output, MARK exit CODE, MARK idle
 #   on stderr   the output, MARK exit CODE
 #
-# Each command writes to pipes of its own, and "idle" comes once they have closed. Until then a
-# background process holds them, so this shell goes on relaying for it and gets no other command.
+# "idle" comes only if the command left no process behind. One that it left may hold the pipes, and
+# would print into the next command's output, so this shell then exits.
 
-# The name keeps this shell clear of `pkill sh`.
-printf slotpool 2>/dev/null >/proc/self/comm
-exec 7>&1 8>&2 2>/dev/null
+# By this name a restarted node finds the commands that still run; see take-stock.sh.
+printf slotpool+ >/proc/self/comm
 
-# Outlives `pkill cat`. With no cat it copies whole lines, and loses NUL bytes.
-_sp_relay() {
-  while _sp_find cat; do
-    "$_sp_found" && return
-    [ $? -gt 128 ] || break
-  done
-  while IFS= read -r _sp_line; do printf '%s\n' "$_sp_line"; done
+# Whatever outlives a command is a new child of pid 1, or descends from one. Some kernels do not
+# list children, and then every process counts.
+_sp_list_orphans() {
+  if [ -r /proc/1/task/1/children ]; then
+    read -r _sp_orphans </proc/1/task/1/children
+  else
+    set -- /proc/[0-9]*
+    _sp_orphans=$*
+  fi
 }
 
-# In the foreground, since a command started with & would ignore SIGINT for good.
+_sp_left_nothing() {
+  _sp_list_orphans
+  for _sp_orphan in $_sp_orphans; do
+    case $_sp_known in *" $_sp_orphan "*) ;; *) return 1 ;; esac
+  done
+}
+
 _sp_run() {
   _sp_find setsid
   _sp_setsid=$_sp_found
-  {
-    {
-      # By this name a restarted node finds the commands that still run; see take-stock.sh.
-      printf slotpool+ >/proc/self/comm
-      (
-        read -r _sp_pid _sp_rest </proc/self/stat
-        printf '%s start %s\n' "$1" "$_sp_pid" >&7
-        exec 2>&1 >&3 3>&- 7>&- 8>&-
-        _sp_launch
-      )
-      _sp_code=$?
-      printf '%s exit %s\n' "$1" "$_sp_code"
-      printf '%s exit %s\n' "$1" "$_sp_code" >&3
-    } | _sp_relay >&8
-  } 3>&1 </dev/null | _sp_relay
+  _sp_list_orphans
+  _sp_known=" $_sp_orphans "
+  # In the foreground, since a command started with & would ignore SIGINT for good.
+  (
+    cd -P /proc/self
+    printf '%s start %s\n' "$1" "${PWD##*/}" >&7
+    # Opened anew where the kernel can, so that O_NONBLOCK does not pass to the next command.
+    command exec >/proc/self/fd/3 2>/proc/self/fd/4 || exec >&3 2>&4
+    exec 3>&- 4>&- 7>&- </dev/null
+    _sp_launch
+  )
+  _sp_code=$?
+  printf '%s exit %s\n' "$1" "$_sp_code" >&4
   # With no setsid, whatever the command left running shares this shell's session, and would be
   # killed along with a later command.
-  if [ -n "$_sp_setsid" ]; then printf '%s idle\n' "$1"; else exit; fi
+  if [ -n "$_sp_setsid" ] && _sp_left_nothing; then
+    # In one write, since each wakes four processes on its way to the node.
+    printf '%s exit %s\n%s idle\n' "$1" "$_sp_code" "$1" >&3
+  else
+    printf '%s exit %s\n' "$1" "$_sp_code" >&3
+    exit
+  fi
 }

@@ -6,9 +6,11 @@ import { ByteTail } from "../util/byte-tail.ts";
 import { abortable, deferred, ignore, onAbort, Scope } from "../util/waits.ts";
 import { MarkReader, newMark, parsePid } from "./marks.ts";
 import { type Defaults, FIND_PROGRAM, type Launch, runScript, withoutComments } from "./scripts.ts";
+import relay from "./relay.sh?raw";
 import script from "./shell.sh?raw";
 
 export const OPEN_TIMEOUT_MS = 60_000;
+const RELAY = FIND_PROGRAM + withoutComments(relay);
 const PRELUDE = FIND_PROGRAM + withoutComments(script);
 
 /** One command on a shell. */
@@ -166,14 +168,16 @@ export class Shell {
         onBytes: (bytes) => said.push(bytes),
         onNote: ([word]) => {
           const pid = parsePid(word);
-          if (pid === undefined) fail();
-          else resolve(pid);
+          if (pid === undefined) return fail();
+          // Only now, or relay.sh's shell would read what is meant for the one that it starts.
+          this.#socket.write(PRELUDE);
+          resolve(pid);
         },
       });
       this.#onBytes = (stream, bytes) =>
         stream === "stdout" ? reader.push(bytes) : said.push(bytes);
       this.#onClose = fail;
-      this.#socket.write(`${PRELUDE}printf '%s %s\\n' '${mark}' $$\n`);
+      this.#socket.write(`${RELAY}printf '%s %s\\n' '${mark}' $$; _sp_serve\n`);
     });
   }
 }
