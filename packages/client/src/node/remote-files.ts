@@ -1,6 +1,13 @@
 import { randomUUID } from "node:crypto";
-import { PassThrough, type Readable } from "node:stream";
-import { type ArchiveSource, Done, messageOf, SlotpoolError } from "@slotpool/protocol";
+import type { Readable } from "node:stream";
+import {
+  type ArchiveSource,
+  Batcher,
+  batched,
+  Done,
+  messageOf,
+  SlotpoolError,
+} from "@slotpool/protocol";
 import { type Call, callStream, callVoid } from "../http.ts";
 import type { SandboxLink } from "./sandbox-link.ts";
 import { follow } from "./signals.ts";
@@ -20,7 +27,7 @@ export async function upload(
     method: "PUT",
     path: `${sandbox.path}/uploads/${randomUUID()}`,
     query: { folder },
-    stream: archive,
+    stream: async () => batched(await archive()),
     timeoutMs: NO_TIMEOUT,
   };
   await sandbox.run(callerSignal, (signal) =>
@@ -37,7 +44,7 @@ export async function download(
   const downloadId = randomUUID();
   // The transfer outlives this call, so it has a scope of its own.
   const transfer = follow([callerSignal, sandbox.signal]);
-  const archive = new PassThrough().on("error", () => {});
+  const archive = new Batcher().on("error", () => {});
   archive.once("close", () => {
     transfer[Symbol.dispose]();
     transfer.abort();

@@ -1,5 +1,6 @@
 import type { IncomingMessage } from "node:http";
 import { Readable } from "node:stream";
+import { batched } from "@slotpool/protocol";
 import { pack } from "tar-stream";
 import { MAX_TIMER_MS } from "../util/waits.ts";
 import { type Engine, hasStatus } from "./engine.ts";
@@ -64,7 +65,7 @@ export async function getArchive(
     (docker, abortSignal) => docker.getContainer(container).getArchive({ path, abortSignal }),
     { signal },
   );
-  return archive as Readable;
+  return batched(archive as Readable);
 }
 
 /** Makes absolute folders and their parents, with no help from the image. */
