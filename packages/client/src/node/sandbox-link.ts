@@ -16,6 +16,7 @@ export class SandboxLink {
   #end: SandboxEnd | undefined;
   #announce: (end: SandboxEnd) => void = () => {};
   readonly #calls = follow([]);
+  readonly #watching = new AbortController();
 
   constructor(
     readonly node: NodeLink,
@@ -36,6 +37,9 @@ export class SandboxLink {
   /** Ends the sandbox on this side, with every call to it. The first cause stands. */
   end(end: SandboxEnd): void {
     this.#calls.abort(this.#endedError(this.#record(end)));
+    // The node answers the watch after a stop. Hanging up first would cost the connection.
+    if (end.cause === "stopped") setTimeout(() => this.#watching.abort(), LAST_REPLIES_MS).unref();
+    else this.#watching.abort();
   }
 
   /** Runs one operation, under a signal that also aborts when the sandbox ends. */
@@ -63,7 +67,8 @@ export class SandboxLink {
   }
 
   async #watch(): Promise<void> {
-    const call = { method: "GET", path: `${this.path}/end`, signal: this.signal } as const;
+    const { signal } = this.#watching;
+    const call = { method: "GET", path: `${this.path}/end`, signal } as const;
     const listen = (current: Try): Promise<SandboxEnd> => {
       const heard = (): void => {
         current.heard();
@@ -77,7 +82,7 @@ export class SandboxLink {
         });
     };
     try {
-      const end = this.#record(await this.node.persist(this.signal, listen));
+      const end = this.#record(await this.node.persist(signal, listen));
       setTimeout(() => this.end(end), LAST_REPLIES_MS).unref();
     } catch (error) {
       this.end({ cause: "node_lost", message: messageOf(error) });

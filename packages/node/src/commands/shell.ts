@@ -5,8 +5,8 @@ import type { Container } from "../sandbox/container.ts";
 import { ByteTail } from "../util/byte-tail.ts";
 import { abortable, deferred, ignore, onAbort, Scope } from "../util/waits.ts";
 import { MarkReader, newMark, parsePid } from "./marks.ts";
-import { type Defaults, FIND_PROGRAM, type Launch, runScript, withoutComments } from "./scripts.ts";
 import relay from "./relay.sh?raw";
+import { type Defaults, FIND_PROGRAM, type Launch, runScript, withoutComments } from "./scripts.ts";
 import script from "./shell.sh?raw";
 
 export const OPEN_TIMEOUT_MS = 60_000;

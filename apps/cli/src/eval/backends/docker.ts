@@ -1,5 +1,5 @@
 import { mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
+import { homedir, tmpdir } from "node:os";
 import { join } from "node:path";
 import { LocalPool, openNode } from "@slotpool/node";
 import { SlotpoolError } from "@slotpool/protocol";
@@ -33,7 +33,10 @@ export async function openDocker(warn: (message: string) => void): Promise<Backe
       open: (digest, signal) => store.blobs.open(digest, signal),
       put: (bytes) => store.blobs.put(bytes),
     };
-    const node = await openNode({ ...options, blobs });
+    // Otherwise each run would forget which build cache is ours, and never evict it.
+    const cacheHome = process.env.XDG_CACHE_HOME || join(homedir(), ".cache");
+    const images = { ...options.images, stateFolder: join(cacheHome, "slotpool", "images") };
+    const node = await openNode({ ...options, images, blobs });
     const pool = new LocalPool(node);
     const { capacity, notEnforced = [] } = node.state();
     const { slots } = capacity;
