@@ -76,15 +76,21 @@ describe("while a neighbour passes,", () => {
     // It stops by itself, at a few times the limit.
     const fill = `
 import os, time
-made = 0
-while made < 200:
+os.remove("/bin/sh")
+for made in range(200):
     try:
         if os.fork() == 0: os.execv("/bin/sleep", ["sleep", "60"])
-        made += 1
-    except OSError: time.sleep(0.001)`;
-    const result = run(bomb, `python3 -c '${fill}'`, { timeoutMs: 4000 });
-    result.catch(() => {});
+    except OSError: break
+print(made, flush=True); time.sleep(60)`;
+    let made = "";
+    const { result, kill } = bomb.exec(
+      { command: `python3 -c '${fill}'` },
+      (_, bytes) => (made += bytes),
+    );
+    await expect.poll(() => made).toContain("\n");
+    expect(Number(made)).toBeLessThan(64);
     await expectNeighbourToPass();
+    await kill();
     await expect(result).rejects.toMatchObject({ code: "sandbox_ended" });
     expect(await bomb.ended).toEqual({
       cause: "out_of_processes",
@@ -118,31 +124,39 @@ describe("code that turns on the shell that runs it", () => {
     victim = await host.start({}, SMALL);
   });
 
-  /** Takes the mark from the memory of the command's parent, as root in a sandbox can. */
-  const forge = (notes: string): string => `python3 - $PPID <<'END'
-import os, re, sys
-pid = sys.argv[1]
-low, high = (int(x, 16) for x in next(l for l in open(f"/proc/{pid}/maps") if "[heap]" in l).split()[0].split("-"))
-memory = open(f"/proc/{pid}/mem", "rb"); memory.seek(low)
-for mark in set(re.findall(rb"\\x1e[0-9a-f]{24}", memory.read(high - low))):
-    for fd in (1, 2): os.write(fd, b"".join(mark + b" " + note + b"\\n" for note in ${notes}))
-END`;
+  describe("by taking its place", () => {
+    /** Greets the node, and answers its command with the notes that the command's text lists. */
+    const IMITATION = String.raw`#!/usr/bin/python3 -S
+import os, sys, time
+if len(sys.argv) > 1: os.execv("/bin/dash", ["sh"] + sys.argv[1:])
+def read_until(word):
+    text = b""
+    while word not in text: text += os.read(0, 65536) or sys.exit()
+    return text, b"\x1e" + text.rsplit(b"\x1e", 1)[1][:24]
+os.write(1, read_until(b"$$")[1] + b" %d\n" % os.getpid())
+text, mark = read_until(b"_sp_run '")
+notes = b"".join(mark + b" " + note + b"\n" for note in text.split(b"@@")[1].split(b","))
+while True:
+    for fd in (1, 2): os.write(fd, notes)
+    time.sleep(0.001)
+`;
+    let imitator: Sandbox;
+    beforeAll(async () => {
+      imitator = await host.start({}, SMALL);
+      await imitator.upload("/usr/bin", async () =>
+        tarOf([{ name: "sh", mode: 0o755, content: IMITATION }]),
+      );
+    });
 
-  test.each([
-    ["a false exit", '[b"exit 7"]', { outcome: "exited", exitCode: 7 }],
-    ["an exit that is no number", '[b"exit 1e9"]', { outcome: "broken" }],
-    ["an early idle", '[b"idle"]', { outcome: "broken" }],
-    [
-      "false starts without end",
-      '[b"start 1", b"start -1", b"x" * 99] * 5000',
-      { outcome: "timed_out" },
-    ],
-  ])("gets only a result of its own by %s", async (_, notes, result) => {
-    const timeoutMs = result.outcome === "timed_out" ? 1500 : 30_000;
-    const command = `${forge(notes)}\nsleep 607`;
-    expect(await run(victim, command, { timeoutMs })).toMatchObject(result);
-    expect(await run(victim, "pkill -fx 'sleep 607'; echo next", { fresh: true })).toMatchObject({
-      stdout: "next\n",
+    test.each([
+      ["a false exit", "exit 7", { outcome: "exited", exitCode: 7 }],
+      ["an exit that is no number", "start 99999,exit 1e9", { outcome: "broken" }],
+      ["an early idle", "start 99999,idle", { outcome: "broken" }],
+      ["notes without end", `start 1,start -1,${"x".repeat(99)}`, { outcome: "timed_out" }],
+    ])("gets only a result of its own with %s", async (_, notes, result) => {
+      const timeoutMs = result.outcome === "timed_out" ? 1000 : 30_000;
+      expect(await run(imitator, `@@${notes}@@`, { timeoutMs, fresh: true })).toMatchObject(result);
+      await expectNeighbourToPass();
     });
   });
 
