@@ -11,7 +11,7 @@ const DOCKER_FORMAT = "{{.ServerVersion}}, {{.Driver}}, cgroup v{{.CgroupVersion
 
 const VERSIONS: Record<Need, [name: string, find: () => Promise<string>]> = {
   docker: ["Docker", () => output(["docker", "info", "--format", DOCKER_FORMAT])],
-  compose: ["Compose", async () => provided("BENCH_COMPOSE_VERSION")],
+  compose: ["Compose", async () => provided("COMPOSE_VERSION")],
   harbor: ["Harbor", () => pythonPackageVersion(provided("BENCH_HARBOR_VENV"), "harbor")],
   swerex: ["SWE-ReX", () => pythonPackageVersion(provided("BENCH_SWEREX_VENV"), "swe-rex")],
 };

@@ -7,6 +7,7 @@
 . "$LIB/python.sh"
 . "$LIB/seaweedfs.sh"
 . "$LIB/registry.sh"
+. "$LIB/conda.sh"
 . "$LIB/engine.sh"
 . "$LIB/base-image.sh"
 . "$LIB/pool.sh"

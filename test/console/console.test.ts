@@ -46,6 +46,7 @@ const { cwd, args, out } = workspace({
 function startEval(...more: string[]) {
   const settings = [`terminal_env.model.url=${model.url}`, "terminal_env.model.max_retries=0"];
   const tries = "terminal_env.runtime.max_attempts=2";
+  settings.push("terminal_env.agent.tool_names=[shell_exec,create_note]");
   return spawnSlotpool([...args, ...onPool("farm", pool.url), ...settings, tries, ...more], {
     cwd,
     env,

@@ -70,8 +70,10 @@ export class Metrics {
         nodes.filter((node) => stateOf(node) === state).length,
       ]),
     );
-    this.gauge("node_healthy", "1 if a node reports, and is well.", ["node"], ({ nodes }) =>
-      nodes.map(({ nodeId, illness }) => [{ node: nodeId }, Number(illness === null)]),
+    this.gauge("node_healthy", "1 if a node that is not drained is well.", ["node"], ({ nodes }) =>
+      nodes
+        .filter(({ isDrained }) => !isDrained)
+        .map(({ nodeId, illness }) => [{ node: nodeId }, Number(illness === null)]),
     );
     this.gauge("slots", "Slots of all nodes.", ["state"], ({ nodes }) => {
       const unheld = (isUsable: boolean): number =>

@@ -23,6 +23,8 @@ import {
   drainTimeoutOption,
   listenOption,
   logLevelOption,
+  memberAddress,
+  memberListenOption,
   redisOption,
 } from "./options.ts";
 import { addPolicyOptions, type PolicyFlags, policyOf } from "./policy-options.ts";
@@ -38,6 +40,7 @@ import {
 } from "./seta-options.ts";
 
 const DEFAULT_REDIS_URL = "redis://127.0.0.1:6379";
+const NODE_PORT = 8001;
 
 const SIGNAL_HELP =
   "\nSIGTERM waits for the work in hand, up to --drain-timeout or a second signal. SIGINT does not.";
@@ -55,14 +58,14 @@ interface SchedulerFlags extends DaemonFlags, ListenerFlags, PolicyFlags, SetaSc
 }
 
 interface NodeFlags extends DaemonFlags, ListenerFlags, CapacityFlags, SetaNodeFlags {
-  listen: ListenAddress;
+  listen?: ListenAddress;
   advertise?: string;
   scheduler: string;
   dataDir: string;
 }
 
 interface RunnerFlags extends DaemonFlags, ListenerFlags {
-  listen: ListenAddress;
+  listen?: ListenAddress;
   scheduler: string;
   redis: string;
   concurrency?: number;
@@ -115,7 +118,7 @@ export function nodeCommand(): Command {
       ...shared,
       ...listenerOf(flags),
       ...capacityOf(flags),
-      listen: flags.listen,
+      listen: memberAddress(flags, NODE_PORT),
       advertiseUrl: flags.advertise,
       schedulerUrl: flags.scheduler,
       dataDir: flags.dataDir,
@@ -123,7 +126,7 @@ export function nodeCommand(): Command {
     });
   })
     .description("run a node manager, which lends a Docker engine to a pool")
-    .addOption(listenOption(8001))
+    .addOption(memberListenOption(NODE_PORT))
     .addOption(setting("--advertise <url>", "where clients reach this node").argParser(httpUrl))
     .addOption(schedulerOption())
     .addOption(dataDirOption("node", "where the node's id and journal are kept"));
@@ -136,14 +139,14 @@ export function runnerCommand(): Command {
     return startRunner({
       ...shared,
       ...listenerOf(flags),
-      listen: flags.listen,
+      listen: memberAddress(flags, 0),
       schedulerUrl: flags.scheduler,
       redisUrl: flags.redis,
       concurrency: flags.concurrency,
     });
   })
     .description("run a runner, which drives farm rollouts")
-    .addOption(listenOption(0))
+    .addOption(memberListenOption(0))
     .addOption(schedulerOption())
     .addOption(redisOption().default(DEFAULT_REDIS_URL))
     .addOption(setting("--concurrency <n>", "rollouts at once").argParser(wholeNumber(1, 10_000)));

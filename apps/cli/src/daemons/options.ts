@@ -1,7 +1,8 @@
 // The flags that several daemon commands share.
 import { homedir } from "node:os";
 import { join } from "node:path";
-import { type ListenAddress, parseListenAddress } from "@slotpool/service";
+import { splitUrls } from "@slotpool/client";
+import { isLoopback, type ListenAddress, parseListenAddress } from "@slotpool/service";
 import type { Option } from "commander";
 import { durationMs, setting } from "../options.ts";
 
@@ -13,6 +14,25 @@ export function listenOption(port: number): Option {
   return setting("--listen <host:port>", "where to listen")
     .argParser(parseListenAddress)
     .default(address, `127.0.0.1:${port}`);
+}
+
+/** With no default of its own: see `memberAddress`. */
+export function memberListenOption(port: number): Option {
+  const usual = `127.0.0.1:${port}, or 0.0.0.0:${port} if the scheduler is not on loopback`;
+  return setting("--listen <host:port>", `where to listen (default: ${usual})`).argParser(
+    parseListenAddress,
+  );
+}
+
+/** A daemon whose scheduler is on another machine is of no use on loopback. */
+export function memberAddress(
+  flags: { listen?: ListenAddress; scheduler: string },
+  port: number,
+): ListenAddress {
+  const hosts = splitUrls(flags.scheduler).map((url) =>
+    new URL(url).hostname.replace(/[[\]]/g, ""),
+  );
+  return flags.listen ?? { host: hosts.every(isLoopback) ? "127.0.0.1" : "0.0.0.0", port };
 }
 
 export function dataDirOption(subfolder: string, description: string): Option {

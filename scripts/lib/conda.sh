@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# Programs that the opt-in scripts get from conda-forge.
+
+# need_conda_package NAME SPEC...: sets CONDA to a folder in the cache that holds them.
+need_conda_package() {
+  CONDA=$CACHE/conda/$1
+  [ -f "$CONDA/installed" ] || with_lock conda install_conda_package "${@:2}"
+}
+
+install_conda_package() {
+  [ ! -f "$CONDA/installed" ] || return 0
+  local fix="Put it on PATH, such as with: conda install -c conda-forge $(printf '%q ' "$@")"
+  have micromamba || die "This needs $1, and micromamba is not there to get it. $fix"
+  say "Installing $1..."
+  rm -rf "$CONDA" # What an interrupted install left.
+  quietly micromamba create -y -p "$CONDA" -c conda-forge "$@" || die "Cannot install $1. $fix"
+  touch "$CONDA/installed"
+}
+
+# Makes `docker compose` work, and sets COMPOSE_VERSION.
+need_compose() {
+  COMPOSE_VERSION=$(docker compose version --short 2>/dev/null) || plug_in_compose
+  export COMPOSE_VERSION
+}
+
+# In a configuration of our own, which leaves the user's alone.
+plug_in_compose() {
+  local program
+  program=$(command -v docker-compose || true)
+  # Debian 12 has the older Compose, in Python, which is no plugin.
+  if [ -z "$program" ] || ! "$program" docker-cli-plugin-metadata >/dev/null 2>&1; then
+    need_conda_package compose "docker-compose>=2"
+    program=$CONDA/bin/docker-compose
+  fi
+  need_scratch
+  export DOCKER_CONFIG=$SCRATCH/docker
+  mkdir -p "$DOCKER_CONFIG/cli-plugins"
+  ln -s "$program" "$DOCKER_CONFIG/cli-plugins/docker-compose"
+  # conda-forge's build does not know its own version.
+  local record=("${program%/bin/*}"/conda-meta/docker-compose-*.json)
+  if [ -f "${record[0]}" ]; then
+    COMPOSE_VERSION=$(basename "${record[0]}" | cut -d - -f 3)
+  else
+    COMPOSE_VERSION=$(docker compose version --short)
+  fi
+}
