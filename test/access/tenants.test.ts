@@ -1,9 +1,11 @@
 // One pool, whose node has a node's key, and two tenants who each try the other's things.
 import { randomUUID } from "node:crypto";
+import { once } from "node:events";
 import { readdirSync, readFileSync, statSync } from "node:fs";
-import { createServer } from "node:http";
+import { createServer, request } from "node:http";
 import { join } from "node:path";
 import { Readable } from "node:stream";
+import { text } from "node:stream/consumers";
 import { callVoid, RemotePool, remoteSlot, SchedulerClient } from "@slotpool/client";
 import { type NodeManager, startNodeManager } from "@slotpool/node-manager";
 import { type Lease, nodePass, Role, type Sandbox, type SlotGrant } from "@slotpool/protocol";
@@ -331,6 +333,20 @@ describe("a tenant", () => {
       await refused(bob.client.reclaimLeases([held]), "forbidden");
     }
   });
+});
+
+test.each([
+  ["blobs", "application/octet-stream", 16 * 1024 ** 3],
+  ["runs", "application/json", 64 * 1024 ** 2],
+  ["leases", "application/json", 1024 ** 2],
+])("a body too large for %s is refused before it is sent", async (kind, type, limit) => {
+  const headers = { "x-api-key": bob.key, "content-type": type, "content-length": limit + 1 };
+  const sent = request(`${scheduler.url}/v1/${kind}/${"0".repeat(64)}`, { method: "PUT", headers });
+  onTestFinished(() => void sent.destroy());
+  sent.on("error", () => {}).flushHeaders();
+  const [reply] = await once(sent, "response");
+  expect(reply.statusCode).toBe(413);
+  expect(await text(reply)).toContain(`limit of ${limit} bytes`);
 });
 
 describe("keys", () => {
