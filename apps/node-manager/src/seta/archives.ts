@@ -41,7 +41,7 @@ export function forDownload(): Rule {
     if (twin === undefined ? header.type !== "file" : !files.has(twin)) return undefined;
     const name = inside(header.name);
     files.add(name);
-    return { ...header, name, linkname: twin, mode: header.mode & 0o777 };
+    return { ...header, name, linkname: twin ?? header.linkname, mode: header.mode & 0o777 };
   };
 }
 
