@@ -32,6 +32,7 @@ export {
 } from "./run/environment.ts";
 export { evaluate } from "./run/evaluate.ts";
 export { inspectRun } from "./run/inspect.ts";
+export type { Point } from "./run/records.ts";
 export { describeRun, LOCK_FILE } from "./run/run-folder.ts";
 export type { Run } from "./run/stage.ts";
 export { decideStart, openRun, type StartRequest } from "./run/start.ts";

@@ -1,4 +1,4 @@
-import { existsSync, readFileSync } from "node:fs";
+import { readFileSync, statSync } from "node:fs";
 import { parseEnv } from "node:util";
 import {
   type BatchPlan,
@@ -30,7 +30,8 @@ export interface Prepared {
 
 /** Into the process's own variables, which a method's code reads too. Those that are set stay. */
 export function loadDotEnv(): void {
-  if (!existsSync(".env")) return;
+  // A Python environment can be a folder of that name.
+  if (!statSync(".env", { throwIfNoEntry: false })?.isFile()) return;
   try {
     const values = parseEnv(new TextDecoder().decode(readFileSync(".env")));
     for (const [name, value] of Object.entries(values)) process.env[name] ??= value;

@@ -11,6 +11,7 @@ import {
   findCheckpoint,
   LOCK_FILE,
   openRun,
+  type Point,
   type Run,
   type StartRequest,
   train,
@@ -93,9 +94,14 @@ export async function runExperiment(
           ? "This run has finished already."
           : `Running on ${backend?.description ?? "the deterministic backend"}, into ${runDir}`,
       );
-      if (!isDone) await carryOut(run, prepared, backend, request.checkpoint);
+      const work = isDone ? undefined : carryOut(run, prepared, backend, request.checkpoint);
+      const assessed = await work?.catch((error: unknown) => {
+        say(`What is finished is kept. To go on: ${resumeCommand(kind, file, request, flags)}`);
+        throw error;
+      });
       const figures = writeReports(run);
-      print(flags.json, { run_dir: runDir, ...figures }, summaryLines(figures));
+      const value = { run_dir: runDir, ...figures, evaluations: assessed?.evaluations };
+      print(flags.json, value, summaryLines(figures, assessed));
       return figures.unscored > 0 ? 1 : 0;
     } catch (error) {
       throw explainWriteFailure(error, runDir);
@@ -106,35 +112,43 @@ export async function runExperiment(
   });
 }
 
+/** Gives an eval's point. */
 async function carryOut(
   run: Run,
   { learning }: Prepared,
   backend: Backend | undefined,
   checkpoint: Checkpoint | undefined,
-): Promise<void> {
-  const { runDir } = run.journal;
-  try {
-    if (learning) {
-      const services = openServices(learning.updater, backend, runDir, run.signal);
-      await train({
-        ...run,
-        method: learning.method,
-        services,
-        onPoint: () => void writeReports(run),
-      });
-    } else if (checkpoint) {
-      await evaluate(run, checkpoint);
-    }
-  } catch (error) {
-    const config = shellWord(run.experiment.file);
-    const command = learning
-      ? `train ${config} --resume`
-      : `eval ${config} --checkpoint ${shellWord(checkpoint?.folder ?? "")}`;
-    say(
-      `What is finished is kept. To go on: slotpool evolve ${command} --run-dir ${shellWord(runDir)}`,
-    );
-    throw error;
-  }
+): Promise<Point | undefined> {
+  if (!learning) return checkpoint && evaluate(run, checkpoint);
+  const services = openServices(learning.updater, backend, run.journal.runDir, run.signal);
+  await train({ ...run, method: learning.method, services, onPoint: () => void writeReports(run) });
+  return undefined;
+}
+
+function resumeCommand(
+  kind: "train" | "eval",
+  file: string,
+  { runDir, checkpoint }: StartRequest,
+  flags: RunFlags,
+): string {
+  const { runtime, scheduler, concurrency } = flags;
+  const valued = Object.entries({
+    checkpoint: kind === "eval" && checkpoint?.folder,
+    runtime,
+    scheduler,
+    concurrency,
+  });
+  const switches = Object.entries({
+    resume: kind === "train",
+    "skip-model-check": flags.skipModelCheck,
+    "allow-unscored": flags.allowUnscored,
+  });
+  const words = [
+    ...["slotpool", "evolve", kind, file, "--run-dir", runDir],
+    ...valued.flatMap(([name, value]) => (value ? [`--${name}`, String(value)] : [])),
+    ...switches.flatMap(([name, isOn]) => (isOn ? `--${name}` : [])),
+  ];
+  return words.map(shellWord).join(" ");
 }
 
 function requestOf(flags: RunFlags, experimentId: string): StartRequest {
@@ -158,10 +172,14 @@ function requestOf(flags: RunFlags, experimentId: string): StartRequest {
   };
 }
 
-function summaryLines({ gains, unscored, report }: Figures): string[] {
+function summaryLines({ gains, unscored, report }: Figures, assessed: Point | undefined): string[] {
   const signed = (value: number): string => `${value > 0 ? "+" : ""}${value.toFixed(3)}`;
   return [
-    ...Object.entries(gains.final).map(
+    ...Object.entries(assessed?.evaluations ?? {}).map(
+      ([view, { score, num_tasks }]) =>
+        `${view}: ${score?.toFixed(3) ?? "no score"} (${counted(num_tasks, "task")})`,
+    ),
+    ...Object.entries(assessed ? {} : gains.final).map(
       ([view, { before, after, gain, low, high, tasks }]) =>
         `${view}: ${before.toFixed(3)} to ${after.toFixed(3)}, a gain of ${signed(gain)} ` +
         `(95% interval ${signed(low)} to ${signed(high)}, ${counted(tasks, "task")})`,

@@ -2,7 +2,7 @@ import { jsonText } from "../files.ts";
 import { meanScore } from "../metrics/scores.ts";
 import { sha256 } from "../python/values.ts";
 import type { Checkpoint } from "./checkpoints.ts";
-import { describePoint, newPoint } from "./points.ts";
+import { newPoint } from "./points.ts";
 import type { Point } from "./records.ts";
 import { type Run, runViews, type ViewRequest } from "./stage.ts";
 
@@ -38,7 +38,5 @@ export async function evaluate(run: Run, checkpoint: Checkpoint): Promise<Point 
     }
     return { records: { ...records, evaluation_points: [point] } };
   });
-  const recorded = entry.records.evaluation_points?.[0];
-  if (recorded) run.say(describePoint({ ...recorded, evaluation_point_id: id }));
-  return recorded;
+  return entry.records.evaluation_points?.[0];
 }
