@@ -55,7 +55,7 @@ export async function trainHere(file: string, options: Options = {}) {
   const run = {
     ...{ experiment, plan, signal: new AbortController().signal, say() {} },
     journal: evolve.openRun(start, experiment, plan),
-    environment: options.environment ?? evolve.deterministicEnvironment("agent"),
+    environment: options.environment ?? evolve.deterministicEnvironment(experiment.agent.id),
   };
   const services: evolve.Services = {
     chat: async (messages) => ({ text: chat(messages), cost: { total_tokens: 10 } }),
