@@ -155,6 +155,13 @@ describe.concurrent("the agent's result", () => {
     expect(requests.length).toBeLessThanOrEqual(2);
   });
 
+  test("a command that dies at the memory limit is told so, and the agent goes on", async () => {
+    const task = harborTask(rewardIf("test -e /on"), { toml: "[environment]\nmemory_mb = 64" });
+    const { result } = await rollOut([task], ["tail /dev/zero", "touch /on"]);
+    expect(result).toMatchObject({ reward: 1, limitsHit: ["memory"], ...neverRetried });
+    expect(result.read("terminal_logs/terminal.log")).toContain("memory limit");
+  });
+
   test("filling memory with files, which no kill frees, is a 0", async () => {
     const task = { ...pytestTask, "task.toml": "[environment]\nmemory_mb = 60" };
     const { result } = await rollOut([task], ["cat /dev/zero > /dev/shm/hog"], {

@@ -17,7 +17,7 @@ export const TerminationReason = z.enum([
   "max_parse_errors",
   /** The agent's time ran out. */
   "step_timeout",
-  /** The sandbox ran out of memory, or the agent ended it. */
+  /** The sandbox ran out of memory, disk or processes, or the agent ended it. */
   "sandbox_ended",
   /** A failure of ours, or a cancellation, stopped the agent. */
   "interrupted",
@@ -47,6 +47,8 @@ export const Limit = z.enum([
   "tokens",
   "parse_errors",
   "memory",
+  "disk",
+  "processes",
 ]);
 export type Limit = z.infer<typeof Limit>;
 

@@ -55,10 +55,6 @@ const LIMIT_OF_TERMINATION: Partial<Record<TerminationReason, Limit>> = {
   max_tokens_exceeded: "tokens",
   max_parse_errors: "parse_errors",
 };
-const LIMIT_OF_VERIFIER: Partial<Record<VerifierOutcome["kind"], Limit>> = {
-  timed_out: "verifier_time",
-  out_of_memory: "memory",
-};
 
 /** The agent gets 0 though no verifier said so. */
 interface Zero {
@@ -82,7 +78,11 @@ export class Attempt {
   constructor(private readonly options: RolloutOptions) {
     const { slot, blobs, signal, folder } = options;
     const [setupMs, setupLog] = [this.#timeLimit("setupMs"), join(folder, SETUP_LOG)];
-    this.#sandboxes = new Sandboxes({ slot, blobs, signal, setupMs, setupLog }, this.facts);
+    const onLimit = (limit: Limit): void => this.#hit(limit);
+    this.#sandboxes = new Sandboxes(
+      { slot, blobs, signal, setupMs, setupLog, onLimit },
+      this.facts,
+    );
   }
 
   /** Throws when the failure is not the agent's. */
@@ -117,7 +117,7 @@ export class Attempt {
   }
 
   #hit(limit: Limit | undefined): void {
-    if (limit) this.facts.limitsHit.push(limit);
+    if (limit && !this.facts.limitsHit.includes(limit)) this.facts.limitsHit.push(limit);
   }
 
   async #setUp(): Promise<{ box: TaskSandbox; imageId: string }> {
@@ -178,7 +178,6 @@ export class Attempt {
       throw new SlotpoolError("setup_failed", `The sandbox ended by itself: ${end.message}`);
     }
     this.facts.agent = { ...summary, terminationReason: "sandbox_ended" };
-    if (end.cause === "out_of_memory") this.#hit("memory");
     return { kind: "zero", reason: `The sandbox ended under the agent: ${end.message}` };
   }
 
@@ -188,7 +187,7 @@ export class Attempt {
 
   async #verify(box: TaskSandbox, imageId: string): Promise<Verdict | Zero> {
     const outcome = await this.#runVerifier(box, "");
-    this.#hit(LIMIT_OF_VERIFIER[outcome.kind]);
+    if (outcome.kind === "timed_out") this.#hit("verifier_time");
     if (outcome.kind === "verdict") return outcome;
 
     // Either the agent broke the verifier or it is broken anyway. An untouched sandbox tells which.

@@ -1,6 +1,7 @@
 import type {
   BlobSource,
   ImageSpec,
+  Limit,
   PreparedImage,
   RolloutResult,
   Slot,
@@ -15,6 +16,8 @@ interface Options {
   /** For each image, and for each set-up. */
   setupMs: number;
   setupLog: string;
+  /** Hears of each limit on resources that a sandbox runs into. */
+  onLimit(limit: Limit): void;
 }
 
 /** The sandboxes of one attempt, which follow each other in its slot. */
@@ -35,10 +38,10 @@ export class Sandboxes {
 
   /** Stops the last sandbox first. */
   async start(task: Task, image: string): Promise<TaskSandbox> {
-    const { slot, blobs, signal } = this.options;
+    const { slot, blobs, signal, onLimit } = this.options;
     await this.stop();
     const sandbox = await slot.start({ ...task.sandbox, image }, signal);
-    this.#current = new TaskSandbox(sandbox, task, blobs, signal);
+    this.#current = new TaskSandbox(sandbox, task, blobs, signal, onLimit);
     return this.#current;
   }
 

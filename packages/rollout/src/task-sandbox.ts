@@ -7,6 +7,7 @@ import {
   type Digest,
   endedFromInside,
   hasCause,
+  type Limit,
   MAX_COMMAND_TIMEOUT_MS,
   type NetworkPolicy,
   outputText,
@@ -24,6 +25,12 @@ const MAX_IMAGE_TESTS_BYTES = 128 * 1024 * 1024;
 const QUOTED_CHARACTERS = 500;
 const EMPTYING_TIMEOUT_MS = 120_000;
 const HAS_TESTS = "has /tests";
+
+const LIMIT_OF_END: Partial<Record<SandboxEnd["cause"], Limit>> = {
+  out_of_memory: "memory",
+  out_of_disk: "disk",
+  out_of_processes: "processes",
+};
 
 export const TESTS_FOLDER = "/tests";
 
@@ -50,18 +57,24 @@ export class TaskSandbox {
     readonly task: Task,
     private readonly blobs: BlobSource,
     private readonly rolloutSignal: AbortSignal,
+    onLimit: (limit: Limit) => void,
   ) {
     const controller = new AbortController();
     const abort = (): void => controller.abort(rolloutSignal.reason);
     if (rolloutSignal.aborted) abort();
     rolloutSignal.addEventListener("abort", abort, { once: true });
-    void sandbox.ended.then(({ message }) => {
+    void sandbox.ended.then(({ cause, message }) => {
+      const limit = LIMIT_OF_END[cause];
+      if (limit) onLimit(limit);
       rolloutSignal.removeEventListener("abort", abort);
       controller.abort(new SlotpoolError("sandbox_ended", message));
     });
     this.signal = controller.signal;
     this.#network = task.sandbox.network ?? "public";
-    this.sandbox = watchCommands(sandbox, (error) => controller.abort(error));
+    this.sandbox = watchCommands(sandbox, {
+      onLost: (error) => controller.abort(error),
+      onOutOfMemory: () => onLimit("memory"),
+    });
   }
 
   /** Leaves the sandbox ready for an agent, with its shell shown to work. */

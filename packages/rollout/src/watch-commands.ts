@@ -1,10 +1,16 @@
 import { hasCause, type Sandbox, type SlotpoolError } from "@slotpool/protocol";
 
+interface Watcher {
+  /** We lost a command. */
+  onLost(error: SlotpoolError): void;
+  onOutOfMemory(): void;
+}
+
 /**
- * The same sandbox, but `onLost` hears of each command that we lose. That includes one which nobody
- * waits for any more, such as a server that the verifier will look for.
+ * The same sandbox, but `watcher` hears how each command ends. That includes one which nobody waits
+ * for any more, such as a server that the verifier will look for.
  */
-export function watchCommands(sandbox: Sandbox, onLost: (error: SlotpoolError) => void): Sandbox {
+export function watchCommands(sandbox: Sandbox, watcher: Watcher): Sandbox {
   return {
     id: sandbox.id,
     workdir: sandbox.workdir,
@@ -18,9 +24,12 @@ export function watchCommands(sandbox: Sandbox, onLost: (error: SlotpoolError) =
     stop: () => sandbox.stop(),
     exec(request, onOutput) {
       const command = sandbox.exec(request, onOutput);
-      command.result.catch((error: unknown) => {
-        if (hasCause(error, "command_cut", "engine_failed")) onLost(error);
-      });
+      command.result.then(
+        ({ outOfMemory }) => outOfMemory && watcher.onOutOfMemory(),
+        (error: unknown) => {
+          if (hasCause(error, "command_cut", "engine_failed")) watcher.onLost(error);
+        },
+      );
       return command;
     },
   };

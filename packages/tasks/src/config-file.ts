@@ -6,16 +6,15 @@ import { didYouMean, invalid } from "./refusals.ts";
 import { excessOfAliases, excessOfText, MAX_NESTING } from "./yaml-limits.ts";
 
 /** The parsers' own messages do not name the two faults that come with pasted text. */
+export function pastingFault(text: string, line: number): string | undefined {
+  const content = text.split("\n")[line - 1] ?? "";
+  if (content.includes("\u00a0")) return "has a non-breaking space. Replace it with a plain one.";
+  if (!content.startsWith("```")) return undefined;
+  return "is a Markdown code fence. Remove it, and the one that closes it.";
+}
+
 function syntaxError(text: string, path: string, line: number, problem: string): SlotpoolError {
-  const lines = text.split("\n");
-  const where = `${path}:${line}`;
-  if (lines[line - 1]?.includes("\u00a0")) {
-    return invalid(where, "has a non-breaking space. Replace it with a plain one.");
-  }
-  if (lines[line - 1]?.startsWith("```")) {
-    return invalid(where, "is a Markdown code fence. Remove it, and the one that closes it.");
-  }
-  return invalid(where, problem);
+  return invalid(`${path}:${line}`, pastingFault(text, line) ?? problem);
 }
 
 export function parseToml(text: string, path: string): unknown {

@@ -1,3 +1,4 @@
+export { pastingFault } from "./config-file.ts";
 export { type Dataset, loadDataset } from "./dataset.ts";
 export { type Environment, readEnvironment } from "./environment.ts";
 export { SETA_DATASETS } from "./seta-datasets.ts";

@@ -2,8 +2,9 @@ import { FOLLOW_PATIENCE_MS, isFinished, trialOf } from "../eval/backends/collec
 import { Progress } from "../eval/display/progress.ts";
 import { printSummary } from "../eval/display/report.ts";
 import { newTrial } from "../eval/results/output-folder.ts";
-import { type Outcome, Row, runInfo, sortRows, type Trial } from "../eval/results/run-info.ts";
+import { type Outcome, Row, runInfo, type Trial } from "../eval/results/run-info.ts";
 import { exitCodeOf, summarize } from "../eval/results/summary.ts";
+import { Totals } from "../eval/results/totals.ts";
 import { schedulerFlag } from "../options.ts";
 import { clientOf, type PoolFlags } from "../pool/command.ts";
 import { findRun } from "./find.ts";
@@ -20,11 +21,11 @@ export async function followRun(
   const submitted = await readSubmittedEval(client, status, signal);
   const { run, config, description, broken, rollouts } = submitted;
   const progress = new Progress(process.stderr);
-  const rows: Row[] = [];
+  const totals = new Totals();
   const take = (trial: Trial | undefined, outcome: Outcome): void => {
     if (trial === undefined || !isFinished(outcome.result)) return;
     const row = Row.parse(runInfo(trial, outcome));
-    rows.push(row);
+    totals.add(row);
     progress.finished(row);
   };
 
@@ -48,9 +49,9 @@ export async function followRun(
   const summary = summarize({
     config,
     folder: null,
-    rows: sortRows(rows),
+    totals,
     skipped: description?.skipped_tasks ?? [],
-    unfinished: rollouts - rows.length,
+    unfinished: rollouts - totals.all.count,
   });
   printSummary(summary, flags.json);
   progress.say("");

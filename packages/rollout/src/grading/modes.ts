@@ -1,20 +1,11 @@
 // Where the verifier runs: in the agent's sandbox, in a snapshot of it, or in a sandbox of its own.
 import { join } from "node:path";
-import {
-  type GradingMode,
-  hasCause,
-  type SeparateVerifier,
-  SlotpoolError,
-  type Task,
-} from "@slotpool/protocol";
+import { type GradingMode, hasCause, type SeparateVerifier, type Task } from "@slotpool/protocol";
 import { Artifacts } from "../artifacts/artifacts.ts";
 import type { Sandboxes } from "../sandboxes.ts";
 import { networkOf, type TaskSandbox } from "../task-sandbox.ts";
 import { defeatBy, runVerifier } from "./run-verifier.ts";
 import type { VerifierOutcome } from "./verdict.ts";
-
-/** A start that fails once may be the engine's doing. One that fails again is the files'. */
-const SNAPSHOT_STARTS = 2;
 
 export interface Grading {
   mode: GradingMode;
@@ -67,6 +58,7 @@ async function startSeparate(
   return sandboxes.startAndSetUp({ ...task, sandbox, setup: { files }, agentUser: undefined }, id);
 }
 
+/** Files from which no sandbox starts throw `sandbox_unusable`. */
 async function startSnapshot(
   original: TaskSandbox,
   image: string,
@@ -79,16 +71,7 @@ async function startSnapshot(
     privileges: task.sandbox.privileges,
     network: networkOf(task, "verifier"),
   };
-  for (let starts = 1; ; starts++) {
-    try {
-      const copy = await sandboxes.start({ ...task, sandbox }, image);
-      copy.inheritImageTests(original);
-      return copy;
-    } catch (error) {
-      if (!hasCause(error, "sandbox_start_failed")) throw error;
-      if (starts < SNAPSHOT_STARTS) continue;
-      // That cause would earn an agent that deleted its shell another attempt.
-      throw new SlotpoolError("sandbox_unusable", `the snapshot does not start: ${error.message}`);
-    }
-  }
+  const copy = await sandboxes.start({ ...task, sandbox }, image);
+  copy.inheritImageTests(original);
+  return copy;
 }

@@ -61,9 +61,8 @@ export async function defeatBy(box: TaskSandbox, error: unknown): Promise<NoVerd
   if (hasCause(error, "sandbox_unusable")) {
     return { kind: "no_verdict", reason: `could not run (${error.message})` };
   }
-  const { cause, message } = await box.endedFromInside(error);
-  const kind = cause === "out_of_memory" ? cause : "no_verdict";
-  return { kind, reason: `lost its sandbox (${message})` };
+  const { message } = await box.endedFromInside(error);
+  return { kind: "no_verdict", reason: `lost its sandbox (${message})` };
 }
 
 async function compareOutput(

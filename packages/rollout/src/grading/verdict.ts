@@ -29,7 +29,7 @@ export interface Verdict {
 }
 
 export interface NoVerdict {
-  kind: "timed_out" | "out_of_memory" | "download_failed" | "no_verdict";
+  kind: "timed_out" | "download_failed" | "no_verdict";
   /** Completes "The verifier ...". */
   reason: string;
 }

@@ -12,6 +12,7 @@ import { waitAtMost } from "./waiting.ts";
 const MAX_OUTPUT_BYTES = 1024 * 1024;
 /** A sandbox streams this much, and hands over the rest when the command ends. */
 const HEAD_BYTES = MAX_OUTPUT_BYTES / 2;
+const OUT_OF_MEMORY = "\n[Killed at the sandbox's memory limit.]";
 
 /** A command with no terminal and no input. */
 export class BlockingProcess implements Process {
@@ -68,10 +69,12 @@ export class BlockingProcess implements Process {
     this.unread.push(head);
   }
 
-  private finish({ outcome, stdout: { head, droppedBytes, tail } }: ExecResult): void {
+  private finish({ outcome, outOfMemory, stdout }: ExecResult): void {
+    const { head, droppedBytes, tail } = stdout;
     this.unread.push(head.subarray(this.streamedBytes));
     this.unread.skip(droppedBytes);
     this.unread.push(tail.subarray(Math.max(0, this.streamedBytes - head.length)));
+    if (outOfMemory) this.unread.push(Buffer.from(OUT_OF_MEMORY));
     this.state = outcome === "broken" ? "broken" : "completed";
     // What a broken shell was running may live on, and so may still need killing.
     if (outcome !== "broken") this.command = undefined;

@@ -19,6 +19,13 @@ test.each(EXCESSIVE_YAML)("a config with %s is refused by its limit", (_what, te
 });
 
 test.each([
+  ["```yaml\nn_trajs: 1\n```", "line 1, is a Markdown code fence"],
+  ["rank: 0\nn_trajs:\u00a01\nworkers: 1", "line 2, has a non-breaking space"],
+])("the pasted config %j is refused with its cause", (text, cause) => {
+  expect(() => textLayer(text, "a.yaml")).toThrow(cause);
+});
+
+test.each([
   ["config", CONFIG, (text) => [textLayer(text, "a.yaml")]],
   [
     "override",

@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { messageOf, SlotpoolError } from "@slotpool/protocol";
-import { excessOfAliases, excessOfText } from "@slotpool/tasks";
+import { excessOfAliases, excessOfText, pastingFault } from "@slotpool/tasks";
 import { LineCounter, parseDocument, type ScalarTag } from "yaml";
 import evalDefault from "../../../../../configs/eval_default.yaml?raw";
 import evalFarm from "../../../../../configs/eval_farm.yaml?raw";
@@ -118,7 +118,10 @@ function parseYaml(text: string, origin: string, schema: "core" | "failsafe"): u
     lineCounter,
   });
   const [error] = document.errors;
-  const where = error ? `, line ${lineCounter.linePos(error.pos[0]).line},` : "";
+  const line = error && lineCounter.linePos(error.pos[0]).line;
+  const where = line ? `, line ${line},` : "";
+  const fault = line && pastingFault(source, line);
+  if (fault) throw invalidConfig(`${origin}${where} ${fault}`);
   if (!error) refuse(excessOfAliases(document));
   try {
     if (error) throw error;

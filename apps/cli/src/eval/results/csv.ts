@@ -20,18 +20,19 @@ const COLUMNS = [
   "total_tokens",
 ];
 
-/** SETA's results.csv, spelt as Python's csv module spells it. */
-export function resultsCsv(rows: readonly Row[]): string {
-  const records = rows.map((row) => ({
+export const CSV_HEADER = `${COLUMNS.join(",")}\r\n`;
+
+/** A line of SETA's results.csv, spelt as Python's csv module spells it. */
+export function csvLine(row: Row): string {
+  const record = {
     ...row,
     ...row.agent_summary,
     error: hasError(row),
     error_stage: row.error_info.stage,
     error_message: row.error_info.error_message,
-  }));
-  return stringify(records, {
+  };
+  return stringify([record], {
     columns: COLUMNS,
-    header: true,
     record_delimiter: "windows",
     // A spreadsheet would run a name or a message that starts with "=".
     escape_formulas: true,

@@ -8,7 +8,10 @@ export const TRIALS_FOLDER = "trials";
 export const RUN_INFO_FILE = "run_info.json";
 
 /** A reader, or a crash, sees the old file or the new one. One writer at a time for each path. */
-export async function writeAtomically(path: string, text: string): Promise<void> {
+export async function writeAtomically(
+  path: string,
+  text: string | Iterable<Buffer>,
+): Promise<void> {
   await writeFile(`${path}.partial`, text);
   await rename(`${path}.partial`, path);
 }

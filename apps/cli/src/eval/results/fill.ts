@@ -32,9 +32,11 @@ export async function fillFolder(filling: Filling, work: () => Promise<void>): P
   progress.stop();
   done.abort();
   await refreshing;
-  const summary = await writeSummary().catch((thrown: unknown) => {
-    throw error ?? explainWriteFailure(thrown, output.path);
-  });
+  const summary = await writeSummary()
+    .catch((thrown: unknown) => {
+      throw error ?? explainWriteFailure(thrown, output.path);
+    })
+    .finally(() => output.close());
   return { summary, error };
 }
 

@@ -41,6 +41,7 @@ async function write(results: [task: string, index: number, result: RolloutResul
     await output.record(newTrial(task, index), { result, earlierFailures: [] });
   }
   const summary = await output.writeSummary(0);
+  output.close();
   const read = (...parts: string[]) => readFileSync(join(path, ...parts), "utf8");
   return { path, summary, read, uids: readdirSync(join(path, "trials")) };
 }
@@ -120,6 +121,19 @@ test("the summary counts verdicts, not rewards of 1, and leaves nulls out of its
   });
   expect(report(summary)).toMatch(/No reward +2, left out of pass@k and the mean: node_lost 2/);
   expect(read("failed", "b.txt")).toContain("node_lost\ngone");
+});
+
+test("a long results.csv is whole and in order, whatever order its rollouts ended in", async () => {
+  const indexes = Array.from({ length: 150 }, (_, index) => index);
+  const { read } = await write(indexes.toReversed().map((i) => ["a", i, lost("é".repeat(900))]));
+  const lines = read("results.csv").split("\r\n").slice(1, -1);
+  expect(lines.map((line) => Number(/^a,(\d+),.*,é{900},+$/.exec(line)[1]))).toEqual(indexes);
+});
+
+test("rollouts that ran under emulation say so", async () => {
+  const { summary, read, uids } = await write([["a", 0, graded(1, true, { emulated: true })]]);
+  expect(JSON.parse(read("trials", uids[0], "run_info.json")).emulated).toBe(true);
+  expect(report(summary)).toMatch(/Emulated +1 rollout/);
 });
 
 test("an eval with no result yet has a summary without estimates", async () => {

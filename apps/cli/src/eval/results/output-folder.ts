@@ -3,7 +3,7 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { inertFileName, inertJson, inertLines } from "../../terminal/inert.ts";
 import type { EvalConfig } from "../config/schema.ts";
-import { resultsCsv } from "./csv.ts";
+import { CsvSpool } from "./csv-spool.ts";
 import type { EvalDescription } from "./description.ts";
 import {
   CONFIG_FILE,
@@ -19,11 +19,11 @@ import {
   perfTrace,
   Row,
   runInfo,
-  sortRows,
   type Trial,
 } from "./run-info.ts";
 import type { EvalState, FarmRun } from "./state.ts";
 import { type SkippedTask, type Summary, summarize } from "./summary.ts";
+import { Totals } from "./totals.ts";
 
 /** A finished rollout in an earlier eval's folder. */
 export interface KeptTrial {
@@ -43,14 +43,17 @@ export function newTrial(taskName: string, trajIndex: number, runId?: string): T
 
 /** The folder of one eval, in SETA's layout. */
 export class OutputFolder {
-  readonly #rows = new Map<string, Row>();
+  readonly #totals = new Totals();
+  readonly #lines: CsvSpool;
   #skipped: readonly SkippedTask[] = [];
   #state: EvalState = { format_version: OUTPUT_FORMAT_VERSION, tasks: null, farm_runs: [] };
 
   constructor(
     readonly path: string,
     private readonly config: EvalConfig,
-  ) {}
+  ) {
+    this.#lines = new CsvSpool(path);
+  }
 
   /** Safe to repeat on a folder that the same eval has begun. */
   async begin(description: EvalDescription | undefined, state: Partial<EvalState>): Promise<void> {
@@ -75,16 +78,16 @@ export class OutputFolder {
 
   /** Counts finished trials that are in this folder already. */
   count(trials: readonly KeptTrial[]): void {
-    for (const { row } of trials) this.#rows.set(rolloutKey(row.task_name, row.traj_i), row);
+    for (const { row } of trials) this.#add(row);
   }
 
   /** How many rollouts are finished. */
   get size(): number {
-    return this.#rows.size;
+    return this.#totals.all.count;
   }
 
   has(taskName: string, trajIndex: number): boolean {
-    return this.#rows.has(rolloutKey(taskName, trajIndex));
+    return this.#lines.has(taskName, trajIndex);
   }
 
   folderOf({ uid }: Trial): string {
@@ -107,7 +110,7 @@ export class OutputFolder {
     }
     await writeAtomically(join(folder, RUN_INFO_FILE), inertJson(info));
     const row = Row.parse(info);
-    this.#rows.set(rolloutKey(trial.taskName, trial.trajIndex), row);
+    this.#add(row);
     return row;
   }
 
@@ -123,10 +126,10 @@ export class OutputFolder {
 
   /** Rewrites results.csv and summary.json. One call at a time. */
   async writeSummary(unfinished: number): Promise<Summary> {
-    const rows = sortRows([...this.#rows.values()]);
+    const totals = this.#totals;
     const { config, path: folder } = this;
-    const summary = summarize({ config, folder, rows, skipped: this.#skipped, unfinished });
-    await writeAtomically(join(folder, "results.csv"), resultsCsv(rows));
+    const summary = summarize({ config, folder, totals, skipped: this.#skipped, unfinished });
+    await writeAtomically(join(folder, "results.csv"), this.#lines.chunks());
     await writeAtomically(join(folder, "summary.json"), inertJson(summary));
     return summary;
   }
@@ -134,6 +137,17 @@ export class OutputFolder {
   async amendState(change: Partial<EvalState>): Promise<void> {
     this.#state = { ...this.#state, ...change };
     await writeAtomically(join(this.path, STATE_FILE), `${JSON.stringify(this.#state)}\n`);
+  }
+
+  /** No result may be recorded, and no summary written, after this. */
+  close(): void {
+    this.#lines.close();
+  }
+
+  #add(row: Row): void {
+    if (this.has(row.task_name, row.traj_i)) return;
+    this.#lines.add(row);
+    this.#totals.add(row);
   }
 
   async #noteFailure(taskName: string, note: string, flag: "w" | "a"): Promise<void> {

@@ -163,9 +163,5 @@ export const isSettled = (reward: number | null, cause: string | undefined): boo
 
 export const hasError = (row: Row): boolean => row.error_info.stage !== undefined;
 
-const names = new Intl.Collator("en", { numeric: true });
-
-/** By task, with numbers in their order, then by position in the group. */
-export function sortRows(rows: readonly Row[]): Row[] {
-  return rows.toSorted((a, b) => names.compare(a.task_name, b.task_name) || a.traj_i - b.traj_i);
-}
+/** Numbers are in their order. */
+export const compareTaskNames = new Intl.Collator("en", { numeric: true }).compare;

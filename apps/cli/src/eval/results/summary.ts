@@ -1,14 +1,14 @@
 import type { EvalConfig } from "../config/schema.ts";
-import { hasError, OUTPUT_FORMAT_VERSION, type Row } from "./run-info.ts";
+import { OUTPUT_FORMAT_VERSION } from "./run-info.ts";
 import {
   clusteredInterval,
   type Interval,
   mean,
   passAtK,
   type Tally,
-  variance,
   wilsonInterval,
 } from "./statistics.ts";
+import type { Sums, Totals } from "./totals.ts";
 
 /** A task that was not run at all. */
 export interface SkippedTask {
@@ -72,17 +72,17 @@ export interface Summary {
 export interface SummaryInput {
   config: EvalConfig;
   folder: string | null;
-  rows: readonly Row[];
+  totals: Totals;
   skipped: readonly SkippedTask[];
   unfinished: number;
 }
 
-export function summarize({ config, folder, rows, skipped, unfinished }: SummaryInput): Summary {
+export function summarize({ config, folder, totals, skipped, unfinished }: SummaryInput): Summary {
   const { model, agent, runtime, env } = config.terminal_env;
-  const rewards = rewardsOf(rows).sort((a, b) => a - b);
-  const passCount = rows.filter((row) => row.passed).length;
-  const nulls = rows.length - rewards.length;
-  const tasks = [...groupByTask(rows)].map(([name, group]) => summarizeTask(name, group));
+  const { all } = totals;
+  const nulls = all.count - all.graded;
+  const ofRewards = (value: number): number | null => (all.graded > 0 ? value : null);
+  const tasks = totals.tasks().map(([name, sums]) => summarizeTask(name, sums));
   const tallies = tasks
     .map((task) => ({ graded: task.trajs - task.null_count, passed: task.pass_count }))
     .filter(({ graded }) => graded > 0);
@@ -92,15 +92,15 @@ export function summarize({ config, folder, rows, skipped, unfinished }: Summary
     model_platform: model?.model_platform ?? null,
     model_type: model?.model_type ?? null,
     dataset: config.dataset,
-    total_trajs: rows.length,
-    error_count: rows.filter(hasError).length,
-    pass_count: passCount,
-    pass_ratio: rows.length > 0 ? round(passCount / rows.length) : 0,
+    total_trajs: all.count,
+    error_count: all.errors,
+    pass_count: all.passed,
+    pass_ratio: all.count > 0 ? round(all.passed / all.count) : 0,
     reward: {
-      mean: rewards.length > 0 ? round(mean(rewards)) : null,
-      std: round(Math.sqrt(variance(rewards))),
-      min: rewards[0] ?? null,
-      max: rewards.at(-1) ?? null,
+      mean: ofRewards(round(all.mean)),
+      std: round(Math.sqrt(all.variance)),
+      min: ofRewards(all.min),
+      max: ofRewards(all.max),
     },
     agent: {
       agent: agent.agent,
@@ -117,8 +117,8 @@ export function summarize({ config, folder, rows, skipped, unfinished }: Summary
     reward_fn: env.reward_fn,
     unfinished_count: unfinished,
     null_count: nulls,
-    retried_count: rows.filter((row) => row.attempts > 1).length,
-    emulated_count: rows.filter((row) => row.emulated).length,
+    retried_count: all.retried,
+    emulated_count: all.emulated,
     pass_at_k: passAtEachK(tallies, config.n_trajs, nulls),
     confidence_interval:
       tallies.length > 0
@@ -129,8 +129,8 @@ export function summarize({ config, folder, rows, skipped, unfinished }: Summary
             nulls_left_out: nulls,
           }
         : null,
-    limits_hit: countEach(rows.flatMap((row) => [...new Set(row.limits_hit)])),
-    failures_by_cause: failuresByCause(rows),
+    limits_hit: Object.fromEntries(all.limits),
+    failures_by_cause: Object.fromEntries(all.causes),
     skipped_tasks: [...skipped],
     tasks,
   };
@@ -141,19 +141,17 @@ export function exitCodeOf(summary: Summary): number {
   return summary.null_count + summary.unfinished_count + summary.skipped_tasks.length > 0 ? 1 : 0;
 }
 
-function summarizeTask(name: string, rows: readonly Row[]): TaskSummary {
-  const rewards = rewardsOf(rows);
-  const graded = rewards.length;
-  const passed = rows.filter((row) => row.passed).length;
+function summarizeTask(name: string, sums: Sums): TaskSummary {
+  const { count, graded, passed } = sums;
   return {
     task_name: name,
-    trajs: rows.length,
-    null_count: rows.length - graded,
+    trajs: count,
+    null_count: count - graded,
     pass_count: passed,
     pass_rate: graded > 0 ? round(passed / graded) : null,
     interval: graded > 0 ? roundInterval(wilsonInterval(passed / graded, graded)) : null,
-    mean_reward: graded > 0 ? round(mean(rewards)) : null,
-    failures_by_cause: failuresByCause(rows),
+    mean_reward: graded > 0 ? round(sums.mean) : null,
+    failures_by_cause: Object.fromEntries(sums.causes),
   };
 }
 
@@ -169,27 +167,6 @@ function passAtEachK(tallies: Tally[], groupSize: number, nulls: number): Summar
   );
 }
 
-function groupByTask(rows: readonly Row[]): Map<string, Row[]> {
-  const groups = new Map<string, Row[]>();
-  for (const row of rows) {
-    const group = groups.get(row.task_name) ?? [];
-    group.push(row);
-    groups.set(row.task_name, group);
-  }
-  return groups;
-}
-
-function failuresByCause(rows: readonly Row[]): Record<string, number> {
-  return countEach(rows.flatMap((row) => row.error_info.cause ?? []));
-}
-
-function countEach(names: readonly string[]): Record<string, number> {
-  const counts = new Map<string, number>();
-  for (const name of names) counts.set(name, (counts.get(name) ?? 0) + 1);
-  return Object.fromEntries(counts);
-}
-
-const rewardsOf = (rows: readonly Row[]): number[] => rows.flatMap((row) => row.reward ?? []);
 const round = (value: number): number => Number(value.toFixed(4));
 const roundInterval = ({ low, high }: Interval): Interval => ({
   low: round(low),
