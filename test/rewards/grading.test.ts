@@ -78,7 +78,7 @@ describe.concurrent("in the agent's sandbox", () => {
     context.onTestFinished(() => model.stop());
     const result = await rollOut(
       "# marker",
-      rewardIf("test -e /found -a ! -s /found # marker\n:"),
+      `# marker\n${rewardIf("test -e /found -a ! -s /found")}`,
       {
         agent: { kind: "tool-loop", model: { url: model.url, name: "scripted" } },
         dockerfile: "COPY . /app",
