@@ -32,7 +32,8 @@ export class DiskGuard {
   readonly #timer = setInterval(() => this.#tick(), CHECK_MS).unref();
   readonly #turns = new Gate(MAX_MEASUREMENTS);
   readonly #limitBytes: number;
-  readonly #measuring = new Map<Container, Promise<void>>();
+  readonly #due = new WeakSet<Container>();
+  readonly #measuring = new WeakSet<Container>();
   /** Those whose writes may have failed, and which wait to hear whose doing that was. */
   readonly #verdicts = new WeakMap<Container, Promise<void>>();
   /** The most that has been free since the last measurement. */
@@ -95,18 +96,21 @@ export class DiskGuard {
     for (const container of this.#alive()) void this.#measure(container);
   }
 
-  #measure(container: Container): Promise<void> {
-    const measure = async (): Promise<void> => {
-      using _turn = await this.#turns.enter(container.signal);
-      this.#judge(container, await footprintOf(this.parts.engine, container.name), this.#free());
-    };
-    const measuring =
-      this.#measuring.get(container) ??
-      measure()
-        .catch(ignore)
-        .finally(() => this.#measuring.delete(container));
-    this.#measuring.set(container, measuring);
-    return measuring;
+  /** One that is asked for during a measurement follows it, since that may have begun too early. */
+  async #measure(container: Container): Promise<void> {
+    this.#due.add(container);
+    if (this.#measuring.has(container)) return;
+    this.#measuring.add(container);
+    while (this.#due.has(container) && !container.signal.aborted) {
+      this.#judge(container, await this.#footprintOf(container), this.#free());
+    }
+    this.#measuring.delete(container);
+  }
+
+  async #footprintOf(container: Container): Promise<Footprint> {
+    using _turn = await this.#turns.enter();
+    this.#due.delete(container);
+    return await footprintOf(this.parts.engine, container.name);
   }
 
   #judge(container: Container, taken: Footprint, free: Footprint): void {
@@ -136,10 +140,7 @@ export class DiskGuard {
     const { engine } = this.parts;
     const free = this.#free();
     await Promise.all(
-      containers.map(async (container) => {
-        using _turn = await this.#turns.enter();
-        this.#judge(container, await footprintOf(engine, container.name), free);
-      }),
+      containers.map(async (each) => this.#judge(each, await this.#footprintOf(each), free)),
     );
     for (const container of containers) {
       // The removal of a filler that has been found would count for another.
