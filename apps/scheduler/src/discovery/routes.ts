@@ -17,7 +17,7 @@ const READ = script<object>('return redis.call("HVALS", key.targets)')(list(z.st
 export async function putTarget({ database }: Core, target: MetricsTarget): Promise<void> {
   const args = {
     url: target.url,
-    target: target.token && JSON.stringify(target),
+    target: target.token ? JSON.stringify(target) : undefined,
     ttlMs: TTL_MS,
     maxTargets: MAX_TARGETS,
   };
