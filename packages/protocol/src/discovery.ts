@@ -7,7 +7,7 @@ export const MetricsTarget = z.object({
   /** A node's id. */
   node: z.string().max(80).optional(),
   /** Opens that daemon's `/metrics`, and nothing else. Without it, the daemon is leaving. */
-  token: z.string().max(100).optional(),
+  token: z.string().min(1).max(100).optional(),
 });
 export type MetricsTarget = z.infer<typeof MetricsTarget>;
 
