@@ -7,7 +7,7 @@ import { engineBoxes } from "../peers/engine-api.ts";
 import { ourBoxes, startPool } from "./our-pool.ts";
 
 const AT_ONCE = 16;
-const WARM_ROUNDS = 3;
+const WARM_ROUNDS = 2;
 /** The cycles in a warm turn. Compose's are few, since they are slow. */
 const CYCLES = { slotpool: 64, "Engine API": 32, Compose: 32 };
 

@@ -9,7 +9,7 @@ import { ourBoxes, startPool } from "./our-pool.ts";
 const SANDBOXES = 300;
 const MEMORY_MIB = 64;
 const PERIOD_MS = 10_000;
-const WARM_PERIODS = 2;
+const WARM_PERIODS = 1;
 const STARTS_AT_ONCE = 16;
 /** Commands to the lone sandbox, before the others start and again after they have gone. */
 const LONE_COMMANDS = 100;

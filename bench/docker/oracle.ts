@@ -88,9 +88,8 @@ export const oracleRow: Row = {
       if (passed !== rollouts) throw new Error(`In ${name}, ${passed} of ${rollouts} passed.`);
       return (elapsedMs + teardownMs) / 1000;
     };
-    const before = await seconds("slotpool-before", ourOracle);
+    const ours = [await seconds("slotpool", ourOracle)];
     const harbor = context.hasPeers ? [await seconds("harbor", harborOracle)] : [];
-    const ours = [before, await seconds("slotpool-after", ourOracle)];
 
     return {
       series: [

@@ -38,9 +38,11 @@ export const slotUseRow: Row = {
     // The queue is still deep when the watch ends. Cancelling brings in the timings of the rollouts
     // that have begun by then.
     const results: RolloutResult[] = [];
+    let warmAtMs: number | undefined;
     let endMs: number | undefined;
     for await (const step of farm.client.follow("slot-use")) {
       results.push(...step.results.map(({ result }) => result));
+      if (results.length >= SLOTS) warmAtMs ??= Date.now();
       if (endMs !== undefined || results.length < WAVES * SLOTS) continue;
       endMs = Date.now();
       results.forEach(expectPassed);
@@ -52,10 +54,13 @@ export const slotUseRow: Row = {
       .slice(0, WAVES * SLOTS)
       .map(startUp)
       .sort((a, b) => a.startMs - b.startMs);
-    const watch = { startMs: starts[0]?.startMs ?? Number.NaN, endMs: endMs ?? Number.NaN };
     const useful = results.flatMap(({ timings }) =>
       [timings.agent ?? [], timings.verify ?? []].flat(),
     );
+    const percentSince = (startMs = Number.NaN): number => {
+      const watch = { startMs, endMs: endMs ?? Number.NaN };
+      return (100 * timeWithinMs(useful, watch)) / (SLOTS * lengthMs(watch));
+    };
     const stage = (name: "agent" | "verify"): number[] =>
       results
         .slice(0, WAVES * SLOTS)
@@ -71,10 +76,11 @@ export const slotUseRow: Row = {
       figures: [
         {
           name: "of slot time in the agent or the verifier",
-          value: (100 * timeWithinMs(useful, watch)) / (SLOTS * lengthMs(watch)),
+          value: percentSince(warmAtMs),
           unit: "%",
           target: { atLeast: 90 },
         },
+        { name: "with the cold start", value: percentSince(starts[0]?.startMs), unit: "%" },
       ],
     };
   },

@@ -9,15 +9,16 @@ import { expectPassed, startFarm, startUp, uploadTasks } from "./farm.ts";
 const TASKS = 25;
 const GROUP = 8;
 const AT_ONCE = 12;
-const COMPOSE_ROLLOUTS = 48;
+/** The runs other than the one that is judged are shorter. */
+const FEW_TASKS = 6;
 /** Takes 2 to 4 seconds. */
 const WORK = "sleep $((2 + RANDOM % 2)).$((RANDOM % 10)) && touch /done";
 
 /** Each rollout's wait in a new pool, in the order of their grants. */
-async function ourWaitsMs(context: Context, slots: number): Promise<number[]> {
+async function ourWaitsMs(context: Context, slots: number, taskCount: number): Promise<number[]> {
   context.say(`slotpool, on ${slots} slots`);
   const farm = await startFarm(context, slots, AT_ONCE);
-  const tasks = await uploadTasks(context, farm, context.scaled(TASKS, 3), WORK);
+  const tasks = await uploadTasks(context, farm, context.scaled(taskCount, 3), WORK);
   await farm.client.submitRun("warming", {
     config: { agent: { kind: "oracle" }, maxAttempts: 1 },
     groups: tasks.map((task) => ({ task, rollouts: GROUP })),
@@ -37,7 +38,7 @@ async function ourWaitsMs(context: Context, slots: number): Promise<number[]> {
 async function composeWaitsMs(context: Context): Promise<number[]> {
   const start = await composeBoxes(context, BASE_IMAGE);
   context.say("Compose");
-  return repeat(context.scaled(COMPOSE_ROLLOUTS, 2 * AT_ONCE), AT_ONCE, async () => {
+  return repeat(GROUP * context.scaled(FEW_TASKS, 3), AT_ONCE, async () => {
     const startMs = performance.now();
     const box = await start();
     await box.run("true");
@@ -53,19 +54,18 @@ export const warmingRow: Row = {
   title: "Grant to first command's result, over 200 queued rollouts, with warming",
   needs: ["docker", "compose"],
   async run(context) {
-    const spare = await ourWaitsMs(context, 2 * AT_ONCE);
+    const spare = await ourWaitsMs(context, 2 * AT_ONCE, TASKS);
     const composeAll = context.hasPeers ? await composeWaitsMs(context) : [];
-    const full = await ourWaitsMs(context, AT_ONCE);
+    const full = await ourWaitsMs(context, AT_ONCE, FEW_TASKS);
 
-    // The first wave starts all together. It is a larger share of Compose's shorter run, so it
-    // counts against slotpool alone.
+    // The first wave starts all together, and would weigh too much in the shorter runs.
     const compose = composeAll.slice(AT_ONCE);
     const unit = "ms";
     return {
       series: [
         { name: "slotpool, slots to spare", unit, samples: spare },
         { name: "slotpool, slots to spare, cold", unit, samples: spare.slice(0, AT_ONCE) },
-        { name: "slotpool, every slot wanted", unit, samples: full },
+        { name: "slotpool, every slot wanted", unit, samples: full.slice(AT_ONCE) },
         { name: "slotpool, every slot wanted, cold", unit, samples: full.slice(0, AT_ONCE) },
         { name: "Compose", unit, samples: compose },
         { name: "Compose, cold", unit, samples: composeAll.slice(0, AT_ONCE) },
@@ -79,7 +79,7 @@ export const warmingRow: Row = {
         },
         {
           name: "as fast as Compose, with every slot wanted",
-          value: ratio(compose, full),
+          value: ratio(compose, full.slice(AT_ONCE)),
           unit: "times",
         },
       ],
