@@ -62,6 +62,7 @@ export async function runJobs(
     );
   } finally {
     progress.stop();
+    for (const { output } of opened) output.close();
   }
   signal.throwIfAborted();
   return Promise.all(jobs.map(trialsOf));
