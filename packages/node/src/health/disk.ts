@@ -4,8 +4,6 @@ const MIB = 2 ** 20;
 /** Each mark is so many bytes or, on a small disk, such a part of it. */
 const LOW = { bytes: 1024 * MIB, part: 0.05 };
 const FULL = { bytes: 16 * MIB, part: 0.01 };
-/** What a sandbox may write and still not be blamed for a full disk. */
-const FAIR_USE = { bytes: 10 * 1024 * MIB, part: 0.25 };
 const FULL_INODES = 16;
 const RESERVE_FACTOR = 2;
 
@@ -44,14 +42,6 @@ export class Disk {
 
   wasFullSince(timeMs: number): boolean {
     return this.fullProblem() !== null || this.#fullAtMs >= timeMs;
-  }
-
-  /** How much a sandbox that starts now must write for a full disk to be its own doing. */
-  culpritBytes(): number {
-    const space = this.#space();
-    return space
-      ? Math.max(bytesOf(FAIR_USE, space), space.freeBytes / 2)
-      : Number.POSITIVE_INFINITY;
   }
 
   #below(mark: Mark): string | null {
