@@ -3,12 +3,12 @@ import type { RowOrder } from "./lib/fork-row.ts";
 import { runRow } from "./lib/run-row.ts";
 import { ROWS } from "./rows.ts";
 
-/** Several times what the longest row takes on two cores. */
-const TIME_LIMIT_MINUTES = 15;
-
 const { id, ...options }: RowOrder = JSON.parse(process.argv[2] ?? "");
 const row = ROWS.find((row) => row.id === id);
 if (!row) throw new Error(`There is no row "${id}".`);
+
+// Several times what the longest row of each kind takes on two cores.
+const limitMinutes = row.needs?.includes("docker") ? 15 : 90;
 
 const stop = new AbortController();
 for (const name of ["SIGINT", "SIGTERM", "SIGHUP", "disconnect"]) {
@@ -17,8 +17,8 @@ for (const name of ["SIGINT", "SIGTERM", "SIGHUP", "disconnect"]) {
 // The row still has to remove its containers and stop its daemons.
 process.on("uncaughtException", (error) => stop.abort(error));
 setTimeout(
-  () => stop.abort(new Error(`The row did not end in ${TIME_LIMIT_MINUTES} minutes.`)),
-  TIME_LIMIT_MINUTES * 60_000,
+  () => stop.abort(new Error(`The row did not end in ${limitMinutes} minutes.`)),
+  limitMinutes * 60_000,
 );
 
 const result = await runRow(row, options, stop.signal);
