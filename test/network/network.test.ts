@@ -352,6 +352,19 @@ describe("behind the operator's proxy", () => {
     expect(world.proxied).toEqual([]);
   });
 
+  test("a build uses it and the operator's authority, and its image keeps neither", async () => {
+    const proxied = await openLabNode(lab, { proxy, caBundle: lab.caFile });
+    onTestFinished(proxied.close);
+    lab.world.proxied.length = 0;
+    const image = await proxied.build(`FROM ${IMAGE}\nRUN curl -sSf https://other.test >/got`);
+    expect(lab.world.proxied).toEqual(["CONNECT other.test:443 pool:s3cret"]);
+    const look = "cat /got /etc/slotpool/ca.pem /etc/apt/apt.conf.d/* 2>/dev/null; true";
+    const kept = await lab.engine.docker("run", "--rm", "--network=none", image, "sh", "-c", look);
+    expect(kept).toBe("hello other.test");
+    expect(await lab.engine.docker("inspect", image)).not.toMatch(/s3cret|ca\.pem/);
+    expect(await lab.engine.docker("history", "--no-trunc", image)).not.toContain("s3cret");
+  });
+
   test("names are passed on if the operator asks, once they are checked", async () => {
     const proxied = await openLabNode(lab, { proxy, proxyByName: true, caBundle: lab.caFile });
     onTestFinished(proxied.close);

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { type NodeOptions, openNode } from "@slotpool/node";
 import type { NetworkPolicy, Sandbox, SandboxSpec, Slot } from "@slotpool/protocol";
-import { blobs, run } from "../support/node.ts";
+import { blobs, buildOf, run } from "../support/node.ts";
 import { IMAGE, type Lab } from "./lab.ts";
 
 /** A node on the lab's engine. */
@@ -37,6 +37,10 @@ export async function openLabNode(
         vacated.push(slot);
       };
       return { ...boxOf(sandbox), remove };
+    },
+    async build(dockerfile: string) {
+      const options = { timeoutMs: 120_000, signal: new AbortController().signal, blobs };
+      return (await node.prepareImage(await buildOf(dockerfile), options)).id;
     },
     leave: () => node.leave(),
     close: () => node.close(),
