@@ -38,7 +38,9 @@ export type Event =
   | { type: "end"; leaseId: string; epoch: string }
   | { type: "attempt"; leaseId: string; rollout: string }
   | { type: "claim"; leaseId: string; runnerId: string }
-  // Seen on the engines.
+  // Seen in the nodes' logs.
+  | { type: "taken" | "given-up"; id: string; leaseId: string }
+  // Seen on the engines. A container that starts warm has an empty `leaseId`.
   | { type: "container"; action: "start" | "die"; nodeId: string; id: string; leaseId: string }
   /** No container outlives the start of its engine. */
   | { type: "engine-start"; nodeId: string }

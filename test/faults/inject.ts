@@ -61,8 +61,10 @@ function victimOf(scope: Scope, { runner, host }: Targets): Victim {
 
 function attemptsInFlight(facts: Facts, { nodeId, runnerId }: Victim): string[] {
   const sinceMs = Date.now() - MAX_AGE_MS;
-  return [...facts.containers.values()]
-    .filter((container) => container.endMs === Infinity && container.startMs > sinceMs)
+  return facts
+    .held()
+    .filter(({ givenUpMs, endMs }) => Math.min(givenUpMs, endMs) === Infinity)
+    .filter(({ startMs }) => startMs > sinceMs)
     .filter((container) => nodeId === undefined || container.nodeId === nodeId)
     .map(({ leaseId }) => facts.lease(leaseId))
     .filter((lease) => lease.rollout && (runnerId === undefined || lease.runnerId === runnerId))

@@ -66,7 +66,15 @@ export async function runSuite(options: SuiteOptions): Promise<void> {
   // What is still there by then is for the checker to name.
   await until("the pool to empty", () => sleep(1000).then(isEmpty), SETTLE_MS).catch(() => {});
   for (const left of await leftOn(cluster)) history.record({ type: "left", ...left });
+  const stops = cluster.hosts.map(async ({ machine, service, engine }) => {
+    await service.stop("SIGINT");
+    history.record({ type: "left", where: machine.name, things: await engine.contents() });
+  });
+  await Promise.all(stops);
 }
+
+/** A node keeps idle network namespaces for minutes. They are looked for once it has stopped. */
+const isNoHolder = (thing: string): boolean => !thing.startsWith("container slotpool-net-");
 
 async function leftOn(cluster: Cluster): Promise<{ where: string; things: string[] }[]> {
   const { nodes, runners, waiting } = await cluster.client(0).status();
@@ -78,7 +86,7 @@ async function leftOn(cluster: Cluster): Promise<{ where: string; things: string
   const things = Object.entries(counts).flatMap(([what, n]) => (n === 0 ? [] : `${n} ${what}`));
   const left = [{ where: "the scheduler", things }];
   for (const { machine, engine } of cluster.hosts) {
-    left.push({ where: machine.name, things: await engine.contents() });
+    left.push({ where: machine.name, things: (await engine.contents()).filter(isNoHolder) });
   }
   return left;
 }

@@ -127,7 +127,7 @@ export async function startNodeManager(
       keyRefreshMs,
       scheduler: peer,
     });
-    const slots = new Slots(node, measure(app, node, metrics));
+    const slots = new Slots(node, logger, measure(app, node, metrics));
     await forHolders(app, { node, ring, scheduler: peer }, (routes) => addRoutes(routes, slots));
     serveImages(app, node.images, metrics);
     extension = await extend?.(app, parts);

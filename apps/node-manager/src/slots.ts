@@ -1,12 +1,14 @@
 import type { Node } from "@slotpool/node";
 import {
   type ImageSpec,
+  messageOf,
   type PreparedImage,
   type Sandbox,
   type SandboxSpec,
   type SlotGrant,
   SlotpoolError,
 } from "@slotpool/protocol";
+import type { Logger } from "@slotpool/service";
 import { Ledger, type Limit, type Work } from "./ledger.ts";
 import { Retention } from "./retention.ts";
 import { Session } from "./session.ts";
@@ -28,11 +30,12 @@ export class Slots {
 
   constructor(
     private readonly node: Node,
+    private readonly logger: Logger,
     private readonly onStarted: (sandbox: Sandbox) => void,
   ) {
     for (const { sandbox, startId } of node.adopted) {
       if (startId === undefined) continue;
-      this.#serve(sandbox, true);
+      this.#serve(sandbox, true, this.logger);
       const result = Promise.resolve(sandbox);
       this.#starts.adopt(startId, { result, over: sandbox.ended, cancel: () => sandbox.stop() });
     }
@@ -59,10 +62,13 @@ export class Slots {
   start(id: string, request: { grant: SlotGrant; spec: SandboxSpec }): Promise<Sandbox> {
     return this.#starts.join(id, request, () => {
       const controller = new AbortController();
+      const { rolloutId, leaseId } = request.grant;
+      const logger = this.logger.child({ rolloutId, leaseId });
       const result = this.node
         .slot(request.grant)
         .then((slot) => slot.startAs(id, request.spec, controller.signal))
-        .then((sandbox) => this.#serve(sandbox, false));
+        .then((sandbox) => this.#serve(sandbox, false, logger));
+      result.catch((error) => logger.info({ reason: messageOf(error) }, "sandbox not started"));
       return {
         result,
         over: result.then((sandbox) => sandbox.ended),
@@ -99,7 +105,10 @@ export class Slots {
     );
   }
 
-  #serve(sandbox: Sandbox, isAdopted: boolean): Sandbox {
+  #serve(sandbox: Sandbox, isAdopted: boolean, logger: Logger): Sandbox {
+    const sandboxId = sandbox.id;
+    logger.info({ sandboxId }, isAdopted ? "sandbox adopted" : "sandbox started");
+    void sandbox.ended.then(({ cause }) => logger.info({ sandboxId, cause }, "sandbox ended"));
     this.#sessions.set(sandbox, new Session(sandbox, this.#retention, isAdopted));
     this.onStarted(sandbox);
     return sandbox;

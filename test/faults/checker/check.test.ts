@@ -13,6 +13,9 @@ const end = (seconds: number, leaseId: string) =>
 const container = (seconds: number, action: "start" | "die", leaseId: string, nodeId = "n1") =>
   at(seconds, { type: "container", action, nodeId, id: `of-${leaseId}`, leaseId });
 
+const handover = (seconds: number, type: "taken" | "given-up", id: string, leaseId = "") =>
+  at(seconds, { type, id, leaseId });
+
 /** A lease and its sandbox, from start to end. */
 function lease(id: string, from: number, to: number, taken = seat(from)): Entry[] {
   return [
@@ -91,6 +94,23 @@ const CASES: [string, string[], (Entry | Entry[])[]][] = [
     "a start before the last sandbox is gone",
     ["sharedSlot"],
     [grant(1, "a"), container(1, "start", "a"), end(2, "a"), lease("b", 3, 4)],
+  ],
+  [
+    "a start while the last sandbox is torn down",
+    [],
+    [A.slice(0, 2), handover(2, "given-up", "of-a"), end(2, "a"), lease("b", 3, 4)],
+  ],
+  ["a warm sandbox beyond the slots", ["overfullNode"], [ONE_SLOT, A, container(2, "start", "")]],
+  [
+    "a warm sandbox taken under an old fence",
+    ["sharedSlot"],
+    [
+      grant(0, "old"),
+      end(0, "old"),
+      container(0, "start", ""),
+      A,
+      handover(6, "taken", "of-", "old"),
+    ],
   ],
   [
     "a sandbox that died unseen with its engine",

@@ -16,8 +16,14 @@ export interface Lease {
 export interface Container {
   id: string;
   nodeId: string;
+  /** Empty for a warm sandbox that nobody has taken. */
   leaseId: string;
+  /** When it began to run. */
+  bornMs: number;
+  /** From when it was its holder's. */
   startMs: number;
+  /** Until when, if that was before its end. */
+  givenUpMs: number;
   /** Infinity while it runs. */
   endMs: number;
 }
@@ -60,6 +66,12 @@ export class Facts {
     return groupBy(attempts, ({ rollout }) => String(rollout));
   }
 
+  /** The containers that had a holder, in the order in which they got it. */
+  held(): Container[] {
+    const held = [...this.containers.values()].filter(({ leaseId }) => leaseId !== "");
+    return held.sort((a, b) => a.startMs - b.startMs);
+  }
+
   /** Unknown if its lease has several slots on that node. */
   seatOf({ leaseId, nodeId }: Container): Seat | undefined {
     const seats = this.lease(leaseId).seats.filter((seat) => seat.nodeId === nodeId);
@@ -68,7 +80,7 @@ export class Facts {
 
   /** When a later grant of the slot first had a sandbox, or Infinity. */
   successionMs({ nodeId, slot, fence }: Seat): number {
-    const first = [...this.containers.values()].find((container) => {
+    const first = this.held().find((container) => {
       const seat = container.nodeId === nodeId ? this.seatOf(container) : undefined;
       return seat?.slot === slot && seat.fence > fence;
     });
@@ -95,6 +107,10 @@ export class Facts {
       case "container":
         this.#addContainer(entry);
         break;
+      case "taken":
+      case "given-up":
+        this.#addHandover(entry);
+        break;
       case "engine-start":
         for (const container of this.containers.values()) {
           if (container.nodeId === entry.nodeId) end(container, entry.atMs);
@@ -115,9 +131,19 @@ export class Facts {
     const known = this.containers.get(id);
     if (known && action === "die") end(known, atMs);
     if (known || action === "die") return;
-    const container = { id, nodeId, leaseId, startMs: atMs, endMs: Infinity };
+    const times = { bornMs: atMs, startMs: atMs, givenUpMs: Infinity, endMs: Infinity };
+    const container = { id, nodeId, leaseId, ...times };
     this.containers.set(id, container);
-    this.lease(leaseId).containers.push(container);
+    if (leaseId) this.lease(leaseId).containers.push(container);
+  }
+
+  #addHandover({ type, id, leaseId, atMs }: EntryOf<"taken" | "given-up">): void {
+    const container = this.containers.get(id);
+    if (!container) return;
+    if (type === "given-up") container.givenUpMs = Math.min(container.givenUpMs, atMs);
+    else if (container.leaseId === "") {
+      this.lease(leaseId).containers.push(Object.assign(container, { leaseId, startMs: atMs }));
+    }
   }
 }
 

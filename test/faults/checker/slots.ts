@@ -41,12 +41,13 @@ export function* fallingFence(facts: Facts): Iterable<string> {
   }
 }
 
+/** Warm and dying sandboxes count too. */
 export function* overfullNode(facts: Facts): Iterable<string> {
   const byNode = groupBy(facts.containers.values(), ({ nodeId }) => nodeId);
   for (const { nodeId, slots } of facts.all("node")) {
     let endsMs: number[] = [];
-    for (const { id, startMs, endMs } of byNode.get(nodeId) ?? []) {
-      endsMs = [...endsMs.filter((otherMs) => otherMs > startMs), endMs];
+    for (const { id, bornMs, endMs } of byNode.get(nodeId) ?? []) {
+      endsMs = [...endsMs.filter((otherMs) => otherMs > bornMs), endMs];
       if (endsMs.length > slots) {
         yield `With container ${id}, ${nodeId} ran ${endsMs.length} sandboxes in ${slots} slots.`;
       }
@@ -54,10 +55,10 @@ export function* overfullNode(facts: Facts): Iterable<string> {
   }
 }
 
-/** A slot's sandboxes run one after another, in the order of their fences. */
+/** A slot's sandboxes are held one after another, in the order of their fences. */
 export function* sharedSlot(facts: Facts): Iterable<string> {
   const latest = new Map<string, { leaseId: string; fence: number; endMs: number }>();
-  for (const container of facts.containers.values()) {
+  for (const container of facts.held()) {
     const seat = facts.seatOf(container);
     if (!seat) continue;
     const before = latest.get(slotOf(seat));
@@ -67,7 +68,8 @@ export function* sharedSlot(facts: Facts): Iterable<string> {
     } else if (before && before.endMs > container.startMs) {
       yield `${start} while that of ${before.leaseId} ran.`;
     }
-    latest.set(slotOf(seat), { ...container, fence: seat.fence });
+    const endMs = Math.min(container.givenUpMs, container.endMs);
+    latest.set(slotOf(seat), { ...container, fence: seat.fence, endMs });
   }
 }
 

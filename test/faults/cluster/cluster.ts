@@ -8,6 +8,7 @@ import { Disk } from "./disk.ts";
 import { Engine } from "./engine.ts";
 import { packImage } from "./image.ts";
 import { type Machine, Network } from "./network.ts";
+import { watchNode } from "./node-watch.ts";
 import { RedisPair } from "./redis.ts";
 import { Service, type ServiceOptions, type Site } from "./service.ts";
 
@@ -144,6 +145,7 @@ export class Cluster {
     const { nodeId } = await until(`${machine.name} to join`, listed);
     this.site.history.record({ type: "node", nodeId, slots: SLOTS_PER_NODE });
     void engine.watch(nodeId);
+    void watchNode(service.logFile, this.site.history);
     this.hosts.push({ machine, service, engine, disk, nodeId });
   }
 

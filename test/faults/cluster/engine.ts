@@ -67,7 +67,7 @@ export class Engine {
   /** Records its sandboxes' starts and deaths from now on, across its restarts. */
   async watch(nodeId: string): Promise<never> {
     this.#nodeId = nodeId;
-    const filters = encodeURIComponent('{"event":["start","die"],"label":["slotpool.lease"]}');
+    const filters = encodeURIComponent('{"event":["start","die"],"label":["slotpool.sandbox"]}');
     // An engine replays its own latest events, so a new one's first are not missed.
     for (const seen = new Set<string>(); ; await sleep(100)) {
       try {
@@ -94,7 +94,7 @@ export class Engine {
 
   #record(nodeId: string, { Action: action, Actor, timeNano }: EngineEvent): void {
     const leaseId = Actor.Attributes["slotpool.lease"] ?? "";
-    const id = Actor.ID.slice(0, 12);
+    const id = Actor.Attributes["slotpool.sandbox"] ?? "";
     this.site.history.record({ type: "container", action, nodeId, id, leaseId }, timeNano / 1e6);
   }
 

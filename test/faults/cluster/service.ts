@@ -24,6 +24,7 @@ export interface ServiceOptions {
 /** A daemon that is started again when it exits unasked, as a service manager would. */
 export class Service {
   readonly name: string;
+  readonly logFile: string;
   #child: ChildProcess | undefined;
   #isWanted = false;
   #wasReady = false;
@@ -34,6 +35,7 @@ export class Service {
     private readonly options: ServiceOptions,
   ) {
     this.name = options.name;
+    this.logFile = join(site.logFolder, `${this.name}.log`);
   }
 
   start(): void {
@@ -41,7 +43,7 @@ export class Service {
     const { command, env, beforeStart } = this.options;
     const [program, ...args] = command;
     beforeStart?.();
-    const log = openSync(join(this.site.logFolder, `${this.name}.log`), "a");
+    const log = openSync(this.logFile, "a");
     this.#child = spawn(program, args, {
       env: { PATH: process.env.PATH, ...env },
       stdio: ["ignore", log, log],
@@ -57,7 +59,7 @@ export class Service {
   }
 
   /** Returns what starts it again. */
-  async stop(signal: "SIGKILL" | "SIGTERM"): Promise<() => void> {
+  async stop(signal: "SIGKILL" | "SIGTERM" | "SIGINT"): Promise<() => void> {
     this.#isWanted = false;
     this.#child?.kill(signal);
     await until(`${this.name} to exit on ${signal}`, () => !this.#child);

@@ -2,7 +2,6 @@ import {
   Done,
   Id,
   MAX_NODE_REQUEST_BYTES,
-  messageOf,
   NetworkRequest,
   PreparedImage,
   PrepareImageRequest,
@@ -51,18 +50,9 @@ export function slotRoutes(app: Server, slots: Slots): void {
         response: linesOf(StartedSandbox),
       },
     },
-    ({ params, body, log }, reply) =>
+    ({ params, body }, reply) =>
       answer(reply, async () => {
-        const { rolloutId, leaseId } = body.grant;
-        const about = { rolloutId, leaseId };
-        const { id, workdir, ended } = await slots.start(params.id, body).catch((error) => {
-          log.warn({ ...about, reason: messageOf(error) }, "sandbox not started");
-          throw error;
-        });
-        log.info({ ...about, sandboxId: id }, "sandbox started");
-        void ended.then(({ cause }) =>
-          log.info({ ...about, sandboxId: id, cause }, "sandbox ended"),
-        );
+        const { id, workdir } = await slots.start(params.id, body);
         return { id, workdir };
       }),
   );
