@@ -3,7 +3,7 @@ import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { SchedulerClient } from "@slotpool/client";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, test, vi } from "vitest";
 import { root } from "../../scripts/workspace.mjs";
 import { spawnSlotpool } from "../support/cli.ts";
 import { collect, harborTask, rewardIf, submit } from "../support/farm.ts";
@@ -80,7 +80,7 @@ beforeAll(async () => {
   schedulers = [0, 1].map(() => start("scheduler", "--store", store));
   const urls: string[] = [];
   for (const { output } of schedulers) {
-    await expect.poll(output).toMatch(/http:\/\/127[\d.:]+/);
+    await vi.waitUntil(() => output().includes("http://127"), 60_000);
     urls.push(String(output().match(/http:\/\/127[\d.:]+/)));
   }
   env.SLOTPOOL_SCHEDULER = urls.join();

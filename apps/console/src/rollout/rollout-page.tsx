@@ -114,7 +114,7 @@ function Story({ view: { story, state, problem, result } }: { view: RolloutView 
         {story.files.map(({ name, text }) => (
           <details
             key={name}
-            open={/^(verifier\/.*(stdout|\.log)|notes\/)/.test(name) || story.files.length === 1}
+            open={/^(verifier\/test-std|notes\/)/.test(name) || story.files.length === 1}
           >
             <summary>{plain(name)}</summary>
             <pre>{plain(text)}</pre>
