@@ -91,6 +91,17 @@ describe.concurrent("in the agent's sandbox", () => {
     expect(result).toMatchObject(passes);
   });
 
+  test("a harness gives the model its words, and the sandbox its files", async (context) => {
+    const model = await startScriptedModel(() => ({ content: "Done." }));
+    context.onTestFinished(() => model.stop());
+    const harness = { systemPrompt: "Be brief.", preamble: "Look.", files: { "bin/yes": "true" } };
+    const result = await rollOut("", rewardIf("/harness/bin/yes"), {
+      agent: { kind: "tool-loop", model: { url: model.url, name: "scripted" }, harness },
+    });
+    expect(result).toMatchObject(passes);
+    expect(JSON.stringify(model.requests[0])).toMatch(/Be brief.*Look\..*Do the task/);
+  });
+
   test("a background process can forge the reward", async () => {
     expect(await rollOut(FORGER, SLOW_ZERO, { rewardFunction: "task" })).toMatchObject(passes);
   });
