@@ -4,7 +4,8 @@ import { offline } from "./support.ts";
 
 /** It keeps a count in memory, so a resume must save and load it, and repeat no update. */
 const METHOD = `import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
-let count = 0;
+let count;
+export const initialize = () => { count = 0; };
 export const save = ({ stateDir }) => writeFileSync(stateDir + "/count", count + " updates");
 export const load = ({ stateDir }) => { count = parseInt(readFileSync(stateDir + "/count", "utf8")); };
 export function update({ trajectories }, { harnessDir }) {
