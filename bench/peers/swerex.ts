@@ -2,11 +2,13 @@
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
 import { provided, ROOT, startChild } from "../lib/processes.ts";
 import type { Context } from "../lib/row.ts";
 
 /** SWE-ReX logs to the same output. */
 const REPLY = "reply ";
+const STOP_TIMEOUT_MS = 60_000;
 
 /** Resolves, once its sandbox is up, with what times commands for `durationMs`. */
 export async function startSwerex(
@@ -20,8 +22,11 @@ export async function startSwerex(
   const { stdin, stdout } = child.process;
   // Its exit is reported by `reply`.
   stdin?.on("error", () => {});
-  // The driver blocks on its input, and stops its container once that ends.
-  context.defer(() => void stdin?.end());
+  // The driver stops its container once its input ends. An interrupt would cut that short.
+  context.defer(() => {
+    stdin?.end();
+    return Promise.race([child.finished(), sleep(STOP_TIMEOUT_MS)]);
+  });
   const lines = createInterface({ input: stdout as Readable })[Symbol.asyncIterator]();
 
   async function reply(): Promise<number[]> {
