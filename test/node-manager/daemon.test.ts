@@ -36,8 +36,10 @@ test("every route is in the OpenAPI document, and all but /health need the key",
   for (const [path, methods] of Object.entries<object>(paths)) {
     for (const method of Object.keys(methods)) {
       const url = node.url + path.replaceAll(/\{\w+\}/g, "x");
-      const { status } = await fetch(url, { method: method.toUpperCase() });
-      if (status !== 401) open.push(`${method} ${path}`);
+      const reply = await fetch(url, { method: method.toUpperCase() });
+      // SETA's routes answer as FastAPI does to a missing header.
+      const wantsKey = reply.status === 422 && /x-api-key/i.test(await reply.text());
+      if (reply.status !== 401 && !wantsKey) open.push(`${method} ${path}`);
     }
   }
   expect(open).toEqual(["get /health"]);

@@ -13,8 +13,11 @@ test("a server that a node's restart kills is our failure, though nobody waited 
   const node = await nodeProcess(cluster);
   const lease = await cluster.pool.acquire({});
   const sandbox = await lease.slots[0].start({ image: BASE_IMAGE });
-  const task = { verifier: { kind: "expected-output", command: "pgrep -c sleep", expected: "1" } };
-  const box = new TaskSandbox(sandbox, task, undefined, lease.signal);
+  const task = {
+    sandbox: {},
+    verifier: { kind: "expected-output", command: "pgrep -c sleep", expected: "1" },
+  };
+  const box = new TaskSandbox(sandbox, task, undefined, lease.signal, () => {});
   const verify = () => runVerifier(box, { timeLimitMs: 60_000, folder: tempDir() });
 
   box.sandbox.exec({ command: "sleep 600" });
