@@ -133,11 +133,12 @@ describe("every route in the OpenAPI documents", () => {
         call: async (key?: string) => {
           const reply = await fetch(url + path.replace(/\{\w+\}/g, "-"), {
             method: method.toUpperCase(),
-            // With no Origin, SETA's scheduler routes trust loopback.
-            headers: { origin: "http://page.example", ...(key && { "x-api-key": key }) },
+            // With no Origin, SETA's scheduler routes trust loopback. With a foreign one, even
+            // an open route would refuse.
+            headers: { origin: url, ...(key && { "x-api-key": key }) },
           });
-          await reply.arrayBuffer();
-          return reply.status;
+          // SETA's node routes call an absent key a missing field.
+          return (await reply.text()).includes('["header","x-api-key"]') ? 401 : reply.status;
         },
       })),
     );
