@@ -1,5 +1,5 @@
 // The part of scripts/fuzz-api that runs in the namespace. It calls only the pool that it starts.
-import { execFileSync, spawn, spawnSync } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { openSync, readFileSync, writeFileSync } from "node:fs";
@@ -98,10 +98,12 @@ async function fuzz(name, url, { parameters = {}, filter = [] } = {}) {
   };
   const args = ["--config-file", configPath, "run", documentPath, "--continue-on-failure"];
   console.log(`== ${name}`);
-  const { status } = spawnSync("st", [...args, ...Object.entries(options).flat(), ...filter], {
+  // Not spawnSync, during which this process would not see its idle connections close.
+  const fuzzer = spawn("st", [...args, ...Object.entries(options).flat(), ...filter], {
     cwd: scratch,
     stdio: "inherit",
   });
+  const [status] = await once(fuzzer, "exit");
   return status === 0;
 }
 
