@@ -71,6 +71,17 @@ test("leases and rollouts go to warm sandboxes, images and the networks that the
   await client.reportRunner({ runnerId: "r1", capacity: 8, leaseIds: [] });
   await client.submitRun("r", { ...runOf(1), groups: [{ task: taskOf("t"), rollouts: 1 }] });
   expect((await claimJob(rig)).grant.nodeId).toBe("warm");
+
+  // The same sandbox, but for a stage that one node alone can enforce, and one that none can.
+  await rig.report("warm", big, { warm, startsInFlight: 9 });
+  const groups = [{ allowedHosts: ["example.org"] }, "no-network"].map((agent) => ({
+    task: { ...taskOf("t"), stageNetworks: { agent } },
+    rollouts: 1,
+  }));
+  await client.submitRun("walled", { ...runOf(1), groups });
+  expect((await claimJob(rig)).grant.nodeId).toBe("cold");
+  const { results } = await client.results("walled", { cursor: 0, waitMs: 10_000 });
+  expect(results).toMatchObject([{ group: 1, result: { failure: { cause: "never_fits" } } }]);
 });
 
 test("a report names leases until the scheduler lacks one, and hears of the pool's public hosts", async () => {
