@@ -32,7 +32,7 @@ export async function output([program, ...args]: Argv): Promise<string> {
 }
 
 /** A value that scripts/bench provides, such as where it installed a peer. */
-export function provided(name: `BENCH_${string}`): string {
+export function provided(name: string): string {
   const value = process.env[name];
   if (!value) throw new Error(`${name} is not set. Run the benchmark with scripts/bench.`);
   return value;
