@@ -63,7 +63,8 @@ services:
     environment: *environment
     # It enters sandboxes' network namespaces, and finds the engine among the host's processes.
     user: root
-    privileged: true
+    cap_add: [SYS_ADMIN, NET_ADMIN, SYS_PTRACE]
+    security_opt: ["apparmor:unconfined", "label:disable"]
     pid: host
     uts: host
     volumes:
