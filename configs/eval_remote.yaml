@@ -21,7 +21,7 @@ terminal_env:
   runtime:
     env_type: remote_docker
     # The pool's key is read from SLOTPOOL_API_KEY.
-    scheduler_url: http://127.0.0.1:8000
+    scheduler_url: ${oc.env:SLOTPOOL_SCHEDULER,http://127.0.0.1:8000}
 
   env:
     reward_fn: pass_ratio

@@ -90,8 +90,9 @@ services:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --web.listen-address=127.0.0.1:9090
+      - --web.user-assets=/docs
     secrets: [slotpool_key]
-    volumes: [./prometheus:/etc/prometheus:ro, prometheus:/prometheus]
+    volumes: [./prometheus:/etc/prometheus:ro, ../docs:/docs:ro, prometheus:/prometheus]
 
   grafana:
     <<: *service

@@ -16,6 +16,7 @@ spec:
       # Past --drain-timeout.
       terminationGracePeriodSeconds: 1860
       nodeSelector: { slotpool/node: "true" }
+      tolerations: [{ key: slotpool/node, operator: Exists }]
       # It enters sandboxes' network namespaces, and finds the engine among the host's processes.
       hostNetwork: true
       hostPID: true

@@ -7,7 +7,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: No scheduler can read the pool.
-          runbook_url: docs/operations.md#slotpoolunreadable
+          runbook_url: "{{ $externalLabels.docs }}/operations.md#slotpoolunreadable"
 
       - alert: SlotpoolNodeDown
         expr: max by (node) (slotpool_pool_node_healthy) == 0
@@ -15,7 +15,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Node {{ $labels.node }} is silent or unwell.
-          runbook_url: docs/operations.md#slotpoolnodedown
+          runbook_url: "{{ $externalLabels.docs }}/operations.md#slotpoolnodedown"
 
       - alert: SlotpoolDaemonDown
         expr: up{daemon=~"scheduler|runner"} == 0
@@ -23,7 +23,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The {{ $labels.daemon }} at {{ $labels.instance }} does not answer.
-          runbook_url: docs/operations.md#slotpooldaemondown
+          runbook_url: "{{ $externalLabels.docs }}/operations.md#slotpooldaemondown"
 
       - alert: SlotpoolLineStuck
         expr: max(slotpool_pool_waiting) > 0 and max(slotpool_pool_slots{state="held"}) == 0
@@ -31,7 +31,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Work waits, and nothing runs.
-          runbook_url: docs/operations.md#slotpoollinestuck
+          runbook_url: "{{ $externalLabels.docs }}/operations.md#slotpoollinestuck"
 
       - alert: SlotpoolRewardsLost
         expr: |
@@ -41,7 +41,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Over 5% of rollouts end without a reward.
-          runbook_url: docs/operations.md#slotpoolrewardslost
+          runbook_url: "{{ $externalLabels.docs }}/operations.md#slotpoolrewardslost"
 
       - alert: SlotpoolAttemptsFailing
         expr: |
@@ -51,7 +51,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Over 20% of attempts fail.
-          runbook_url: docs/operations.md#slotpoolattemptsfailing
+          runbook_url: "{{ $externalLabels.docs }}/operations.md#slotpoolattemptsfailing"
 
       - alert: SlotpoolDiskLow
         expr: slotpool_node_disk_free_bytes / slotpool_node_disk_size_bytes < 0.1
@@ -59,4 +59,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Node {{ $labels.node }} has under 10% of its disk free.
-          runbook_url: docs/operations.md#slotpooldisklow
+          runbook_url: "{{ $externalLabels.docs }}/operations.md#slotpooldisklow"

@@ -1,6 +1,9 @@
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
+  external_labels:
+    # Where alerts link to for the runbook. The Compose stack has Prometheus serve docs/ here.
+    docs: http://127.0.0.1:9090/user
 
 rule_files: [alerts.yml]
 

@@ -9,13 +9,13 @@ import { Redis } from "ioredis";
 import { Agent, request } from "undici";
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { shortTask as evalTask, ORACLE, onPool, runInfos, workspace } from "../eval-support.ts";
-import { slotpool } from "../support/cli.ts";
+import { slotpool, spawnSlotpool } from "../support/cli.ts";
 import { collect, harborTask, rewardIf, submit } from "../support/farm.ts";
 import { startPool } from "../support/pool.ts";
 import { startRedis } from "../support/redis.ts";
 import { shortTask } from "../support/scheduler.ts";
 import { startScriptedModel } from "../support/scripted-model.ts";
-import { tempDir } from "../support/temp.ts";
+import { tempDir, writeTree } from "../support/temp.ts";
 import { privateCa } from "./support.ts";
 
 const [SHARED, MODEL_KEY, TASK_SECRET] = ["shared", "model", "task"].map(
@@ -69,7 +69,20 @@ test("every listener speaks TLS alone, and a client trusts only a CA that it is 
   vi.stubEnv("SLOTPOOL_TLS_CA", "");
   await expect(operator.status()).rejects.toThrow("Name the file of its CA in SLOTPOOL_TLS_CA");
   vi.stubEnv("SLOTPOOL_TLS_CA", tls.ca);
-  for (const url of await listeners()) {
+  const folder = writeTree(tempDir(), { "trials/none": "" });
+  const view = spawnSlotpool([
+    "view",
+    "--json",
+    folder,
+    "--tls-cert",
+    tls.cert,
+    "--tls-key",
+    tls.key,
+  ]);
+  await expect.poll(view.output).toContain("}");
+  const viewUrl = new URL(JSON.parse(view.output()).url).origin;
+  expect(await call(`${viewUrl}/health`)).toContain("ok");
+  for (const url of [...(await listeners()), viewUrl]) {
     expect(url).toMatch(/^https:/);
     await expect(fetch(`${url.replace("https", "http")}/health`)).rejects.toThrow();
   }

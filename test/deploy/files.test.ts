@@ -20,7 +20,9 @@ test("promtool passes the rules, and their unit tests", () => {
 test("each alert has a unit test, and links to its entry in the runbook", () => {
   const [{ rules }] = parse(read("deploy/prometheus/alerts.yml")).groups;
   for (const { alert, annotations } of rules) {
-    expect(annotations.runbook_url).toBe(`docs/operations.md#${alert.toLowerCase()}`);
+    expect(annotations.runbook_url).toBe(
+      `{{ $externalLabels.docs }}/operations.md#${alert.toLowerCase()}`,
+    );
     expect(read("docs/operations.md")).toContain(`\n### ${alert}\n`);
     expect(read("deploy/prometheus/alerts.test.yml")).toContain(`alertname: ${alert}\n`);
   }

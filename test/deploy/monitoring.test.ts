@@ -174,6 +174,13 @@ test("killing a node fires its alert, and a runner that is stopped is no longer 
   runner.child.kill("SIGTERM");
   await expect.poll(() => valuesOf(firing)).toEqual([1]);
   await expect.poll(async () => (await api("targets")).activeTargets).toHaveLength(3);
-  start(...nodeArgs);
+  node = start(...nodeArgs);
   await expect.poll(() => valuesOf(firing)).toEqual([]);
+});
+
+test("a node that is told to stop does not count as down", async () => {
+  node.child.kill("SIGTERM");
+  await node.done;
+  await expect.poll(() => valuesOf('slotpool_pool_nodes{state="drained"}')).toEqual([1, 1]);
+  expect(await valuesOf("slotpool_pool_node_healthy")).toEqual([]);
 });

@@ -40,7 +40,8 @@ function App(): ReactNode {
   const isOnPool = source === "pool" && route[0] !== "runs" && route[0] !== "compare";
   const signOut = (): void => {
     forgetKey();
-    setSource("unknown");
+    // Also forgets all that was read with it.
+    location.reload();
   };
   return (
     <>

@@ -1,5 +1,5 @@
 import type { Node } from "@slotpool/node";
-import type { NodeState, Sandbox } from "@slotpool/protocol";
+import { type NodeState, type Sandbox, SandboxEnd } from "@slotpool/protocol";
 import { SECONDS_BUCKETS, type Server } from "@slotpool/service";
 import { Counter, Gauge, Histogram, type Registry } from "prom-client";
 
@@ -79,6 +79,7 @@ export function measure(app: Server, node: Node, registry: Registry): (started: 
     labelNames: ["cause"],
     registers,
   });
+  for (const cause of SandboxEnd.shape.cause.options) ends.inc({ cause }, 0);
   return (sandbox) => {
     starts.inc();
     void sandbox.ended.then(({ cause }) => ends.inc({ cause }));

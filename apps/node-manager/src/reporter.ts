@@ -7,6 +7,7 @@ import {
   messageOf,
   type NodeReport,
   SlotpoolError,
+  STOP_NOTICES,
 } from "@slotpool/protocol";
 import type { Logger } from "@slotpool/service";
 
@@ -85,7 +86,7 @@ export class Reporter {
     this.#inFlight?.abort();
     await this.#reporting;
     for (const resolve of this.#waiting.splice(0)) resolve();
-    const last = { ...this.#state(), problem: "The node manager has shut down." };
+    const last = { ...this.#state(), problem: STOP_NOTICES.stopped };
     await this.#scheduler(0)
       .reportNode(last, AbortSignal.timeout(LAST_REPORT_TIMEOUT_MS))
       .catch(() => {});

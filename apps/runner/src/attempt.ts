@@ -108,7 +108,9 @@ export class RunningAttempt {
       folder = await waitOut(() => this.workspace.newFolder(), this.work.signal);
     } catch (error) {
       if (this.isLeaving) return false;
-      await this.post(failedResult("setup", error), null);
+      const result = failedResult("setup", error);
+      this.metrics.attemptEnded(result);
+      await this.post(result, null);
       return true;
     }
     const { grant, receipt: _, ...rollout } = attempt;

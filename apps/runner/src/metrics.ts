@@ -1,4 +1,4 @@
-import type { RolloutResult } from "@slotpool/protocol";
+import { Cause, Limit, type RolloutResult } from "@slotpool/protocol";
 import type { ModelCall } from "@slotpool/rollout";
 import { createMetrics, SECONDS_BUCKETS } from "@slotpool/service";
 import { Counter, Gauge, Histogram } from "prom-client";
@@ -39,6 +39,9 @@ export class RunnerMetrics {
   });
 
   constructor(running: () => number) {
+    // Prometheus sees no rise in a series' first value.
+    for (const cause of ["none", ...Cause.options]) this.attempts.inc({ cause }, 0);
+    for (const limit of Limit.options) this.limits.inc({ limit }, 0);
     new Gauge({
       name: "slotpool_runner_attempts",
       help: "Attempts under way on this runner.",

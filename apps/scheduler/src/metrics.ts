@@ -1,4 +1,4 @@
-import { Cause, type RolloutResult } from "@slotpool/protocol";
+import { Cause, isStopNotice, type RolloutResult } from "@slotpool/protocol";
 import { createMetrics, SECONDS_BUCKETS } from "@slotpool/service";
 import { Counter, Gauge, Histogram } from "prom-client";
 import type { Grant } from "./plan/plan-line.ts";
@@ -20,8 +20,9 @@ type Node = Snapshot["nodes"][number];
 type Reading = [labels: Record<string, string>, value: number];
 
 const sum = (numbers: number[]): number => numbers.reduce((a, b) => a + b, 0);
-const stateOf = ({ illness, isDrained }: Node): string =>
-  illness !== null ? "unhealthy" : isDrained ? "drained" : "healthy";
+const isOut = ({ illness, isDrained }: Node): boolean => isDrained || isStopNotice(illness);
+const stateOf = (node: Node): string =>
+  isOut(node) ? "drained" : node.illness === null ? "healthy" : "unhealthy";
 
 /**
  * Each scheduler's `slotpool_pool_` gauges describe the whole pool, so take their maximum. Its
@@ -70,10 +71,14 @@ export class Metrics {
         nodes.filter((node) => stateOf(node) === state).length,
       ]),
     );
-    this.gauge("node_healthy", "1 if a node that is not drained is well.", ["node"], ({ nodes }) =>
-      nodes
-        .filter(({ isDrained }) => !isDrained)
-        .map(({ nodeId, illness }) => [{ node: nodeId }, Number(illness === null)]),
+    this.gauge(
+      "node_healthy",
+      "1 if a node that is neither drained nor told to stop is well.",
+      ["node"],
+      ({ nodes }) =>
+        nodes
+          .filter((node) => !isOut(node))
+          .map(({ nodeId, illness }) => [{ node: nodeId }, Number(illness === null)]),
     );
     this.gauge("slots", "Slots of all nodes.", ["state"], ({ nodes }) => {
       const unheld = (isUsable: boolean): number =>

@@ -1,4 +1,5 @@
 import {
+  isStopNotice,
   type NodeReport,
   type NodeReportReply,
   type PoolStatus,
@@ -78,6 +79,7 @@ export async function poolStatus(database: Database): Promise<PoolStatus> {
       healthy: illness === null,
       problem: illness,
       drained: isDrained,
+      stopping: isStopNotice(illness) || undefined,
       notEnforced,
     }),
   );

@@ -1,4 +1,4 @@
-import { NodeCapacity, NodeState, type WarmSandboxes } from "@slotpool/protocol";
+import { NodeCapacity, NodeState, STOP_NOTICES, type WarmSandboxes } from "@slotpool/protocol";
 import { BOUNDS } from "./bounds.ts";
 import { type Demand, decodeDemand } from "./plan/demand.ts";
 import { lessWarm, limitOf, type NodeView } from "./plan/placement.ts";
@@ -120,7 +120,7 @@ function warmOf({ warm = "[]" }: NodeRecord): Node["warm"] {
 
 function withSilence(node: Node, clockMs: number): Node {
   const silentMs = clockMs - node.seenAtMs;
-  if (silentMs <= BOUNDS.silentMs) return node;
+  if (silentMs <= BOUNDS.silentMs || node.illness === STOP_NOTICES.stopped) return node;
   const illness = `It has sent no report for ${Math.round(silentMs / 1000)} s.`;
   return { ...node, illness, problem: illness };
 }

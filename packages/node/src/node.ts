@@ -10,16 +10,18 @@ import {
   type Prospect,
   type Sandbox,
   SlotGrant,
+  STOP_NOTICES,
 } from "@slotpool/protocol";
 import type { Inheritance } from "./adoption.ts";
 import { assertFits, Settings } from "./capacity.ts";
 import { Holding, leaseEnded } from "./holding.ts";
 import type { Images } from "./images/index.ts";
 import type { Journal } from "./journal.ts";
+import type { NodeLogger } from "./logger.ts";
 import type { Networks } from "./network/index.ts";
 import { type Reaper, SWEEP_TIMEOUT_MS } from "./reaper.ts";
 import type { Sandboxes } from "./sandboxes.ts";
-import type { HeldSlot, Node, NodeLogger } from "./types.ts";
+import type { HeldSlot, Node } from "./types.ts";
 import { parse } from "./util/parse.ts";
 import { Recent } from "./util/recent.ts";
 import { abortable, ignore, Scope } from "./util/waits.ts";
@@ -164,8 +166,7 @@ export class DockerNode implements Node {
   }
 
   #problem(): string | null {
-    if (this.#closed) return "The node is shutting down.";
-    if (this.#isDraining) return "The node manager is draining before it shuts down.";
+    if (this.#closed || this.#isDraining) return STOP_NOTICES.stopping;
     return this.#parts.sandboxes.health.problem() ?? this.#parts.journal.problem();
   }
 

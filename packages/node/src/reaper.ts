@@ -4,8 +4,8 @@ import { type Engine, hasStatus } from "./engine/engine.ts";
 import { removeImageName } from "./engine/images.ts";
 import { listLabelledImages } from "./engine/snapshots.ts";
 import { LABELS, SNAPSHOT_REPOSITORY } from "./labels.ts";
+import type { NodeLogger } from "./logger.ts";
 import { ownerHost, ownerIsDead } from "./owner.ts";
-import type { NodeLogger } from "./types.ts";
 import { Gate } from "./util/gate.ts";
 import { pause, sharedController } from "./util/waits.ts";
 

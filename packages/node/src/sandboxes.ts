@@ -15,6 +15,7 @@ import { ShellPool } from "./commands/shell-pool.ts";
 import { Health, type HealthOptions } from "./health/health.ts";
 import type { Journal } from "./journal.ts";
 import { LABELS } from "./labels.ts";
+import type { NodeLogger } from "./logger.ts";
 import type { Reaper } from "./reaper.ts";
 import { type Launch, type Occupant, Room } from "./room.ts";
 import {
@@ -25,7 +26,7 @@ import {
   startFailure,
 } from "./sandbox/launch.ts";
 import { DockerSandbox } from "./sandbox/sandbox.ts";
-import type { NodeEvents, NodeLogger } from "./types.ts";
+import type { NodeEvents } from "./types.ts";
 import { Gate } from "./util/gate.ts";
 import { Recent } from "./util/recent.ts";
 import { abortable, deferred, ignore, onAbort, Scope } from "./util/waits.ts";

@@ -12,12 +12,8 @@ import type {
   SlotGrant,
 } from "@slotpool/protocol";
 import type { ImageExchange, ImageOptions, Images } from "./images/index.ts";
+import type { NodeLogger } from "./logger.ts";
 import type { NetworkOptions } from "./network/index.ts";
-
-export interface NodeLogger {
-  info(fields: object, message: string): void;
-  warn(fields: object, message: string): void;
-}
 
 export interface NodeOptions {
   /** By default `DOCKER_HOST`, else the current Docker context, else the default socket. */

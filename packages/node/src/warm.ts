@@ -10,8 +10,8 @@ import {
   type WarmSandboxes,
 } from "@slotpool/protocol";
 import type { Images, ReadyImage } from "./images/types.ts";
+import type { NodeLogger } from "./logger.ts";
 import type { Launch } from "./room.ts";
-import type { NodeLogger } from "./types.ts";
 import { Recent } from "./util/recent.ts";
 import { sharedController } from "./util/waits.ts";
 

@@ -24,6 +24,15 @@ export const NodeCapacity = z.object({
 });
 export type NodeCapacity = z.infer<typeof NodeCapacity>;
 
+/** The `problem`s of a node manager that was told to stop, which are nothing to be alarmed by. */
+export const STOP_NOTICES = {
+  stopping: "The node manager is draining before it shuts down.",
+  stopped: "The node manager has shut down.",
+} as const;
+
+export const isStopNotice = (problem: string | null): boolean =>
+  problem === STOP_NOTICES.stopping || problem === STOP_NOTICES.stopped;
+
 export const NodeState = z.object({
   /** Stays the same across restarts of the node manager. */
   nodeId: Id,

@@ -22,6 +22,8 @@ export const PoolStatus = z.object({
       problem: z.string().nullable(),
       /** An operator has taken it out of service: it keeps its leases, and gets no more. */
       drained: z.boolean(),
+      /** It is not healthy only because its node manager was told to stop. */
+      stopping: z.boolean().optional(),
       notEnforced: NodeState.shape.notEnforced,
     }),
   ),

@@ -27,7 +27,11 @@ export const Holders = z.object({
 export type Holders = z.infer<typeof Holders>;
 
 /** The reply to `GET /v1/runs/:runId/running`. */
-export const RunningRollouts = z.object({ running: z.array(Position) });
+export const RunningRollouts = z.object({
+  running: z.array(Position),
+  /** Some hundreds, at most, of the rollouts that have failed and have attempts left. */
+  retried: z.array(Position.extend({ earlierFailures: z.array(Failure) })),
+});
 export type RunningRollouts = z.infer<typeof RunningRollouts>;
 
 export const ShownStep = z.object({

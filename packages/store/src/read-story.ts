@@ -7,87 +7,67 @@ import {
   messageOf,
   type RolloutStory,
   type ShownStep,
-  shownInput,
   storyOf,
 } from "@slotpool/protocol";
-import { z } from "zod";
+import { stepsOfExchange, stepsOfTrajectory } from "./transcripts.ts";
 
 const TRAJECTORY = "trajectory.json";
-const MAX_TRAJECTORY_BYTES = 64 * 1024 * 1024;
-/** These repeat the trajectory or the result. */
+const EXCHANGES = "CAMEL_LOG_DIR/";
+const MAX_TRANSCRIPT_BYTES = 64 * 1024 * 1024;
+/** These repeat the conversation or the result. */
 const REPEATS = /^(trajectory\.json|run_info\.json|perf_trace\.json|CAMEL_LOG_DIR\/.*)$/;
+/** Where there is no room for all, these go first, in this order. */
+const FIRST = [/^[^/]+$/, /^verifier[^/]*\/test-std/, /^notes\//, /^verifier/];
 
-/** ATIF also allows a list of parts. */
-const Text = z.preprocess(
-  (value) => (typeof value === "string" ? value : value ? JSON.stringify(value) : ""),
-  z.string(),
-);
+function rankOf(name: string): number {
+  const rank = FIRST.findIndex((pattern) => pattern.test(name));
+  return rank < 0 ? FIRST.length : rank;
+}
 
-const AtifStep = z.object({
-  source: z.string(),
-  message: Text,
-  reasoning_content: z.string().nullish(),
-  tool_calls: z
-    .array(
-      z.object({
-        tool_call_id: z.string(),
-        function_name: z.string(),
-        arguments: z.record(z.string(), z.unknown()),
-      }),
-    )
-    .nullish(),
-  observation: z
-    .object({ results: z.array(z.object({ source_call_id: z.string().nullish(), content: Text })) })
-    .nullish(),
-});
-
-/** Follows no link. A damaged trajectory is told of among the files. */
+/** Follows no link. A conversation that cannot be read is told of among the files. */
 export async function readStory(folder: string): Promise<RolloutStory> {
+  const names = await filesIn(folder, "");
   const files: RolloutStory["files"] = [];
-  let steps: ShownStep[] = [];
-  for await (const name of filesIn(folder, "")) {
-    if (name === TRAJECTORY) {
-      steps = await readSteps(join(folder, name)).catch((error: unknown) => {
-        files.unshift({ name, text: `It cannot be shown: ${messageOf(error)}` });
-        return [];
-      });
-    }
-    if (REPEATS.test(name) || (name.startsWith("terminal_logs/") && steps.length > 0)) continue;
-    if (files.length === MAX_SHOWN_FILES) break;
+  const steps = await readSteps(folder, names).catch((error: unknown) => {
+    files.push({ name: "conversation", text: `It cannot be shown: ${messageOf(error)}` });
+    return [];
+  });
+  const others = names
+    .filter((name) => !REPEATS.test(name) && !(name.startsWith("terminal_logs/") && steps[0]))
+    .sort((a, b) => rankOf(a) - rankOf(b) || a.localeCompare(b));
+  const shown = others.splice(0, MAX_SHOWN_FILES - 1 - files.length);
+  for (const name of shown) {
     const text = await readEnds(join(folder, name));
     if (text !== "") files.push({ name, text });
+  }
+  if (others.length > 0) {
+    files.push({ name: `${others.length} more, not shown`, text: others.join("\n") });
   }
   return storyOf(steps, files);
 }
 
-/** The shallowest first. */
-async function* filesIn(root: string, prefix: string): AsyncIterable<string> {
-  const entries = await readdir(join(root, prefix), { withFileTypes: true });
-  entries.sort((a, b) => a.name.localeCompare(b.name));
-  for (const entry of entries) if (entry.isFile()) yield prefix + entry.name;
-  for (const entry of entries) {
-    if (entry.isDirectory()) yield* filesIn(root, `${prefix}${entry.name}/`);
+async function filesIn(root: string, prefix: string): Promise<string[]> {
+  const names: string[][] = [];
+  for (const entry of await readdir(join(root, prefix), { withFileTypes: true })) {
+    if (entry.isFile()) names.push([prefix + entry.name]);
+    if (entry.isDirectory()) names.push(await filesIn(root, `${prefix}${entry.name}/`));
   }
+  return names.flat();
 }
 
-async function readSteps(path: string): Promise<ShownStep[]> {
-  if ((await lstat(path)).size > MAX_TRAJECTORY_BYTES) {
-    throw new Error(`it is over ${MAX_TRAJECTORY_BYTES} bytes.`);
+/** SETA writes no trajectory, but a log of each call to the model, with its time in its name. */
+async function readSteps(folder: string, names: string[]): Promise<ShownStep[]> {
+  const exchanges = names.filter((name) => name.startsWith(EXCHANGES) && name.endsWith(".json"));
+  const name = names.includes(TRAJECTORY) ? TRAJECTORY : exchanges.sort().at(-1);
+  if (name === undefined) return [];
+  const path = join(folder, name);
+  if ((await lstat(path)).size > MAX_TRANSCRIPT_BYTES) {
+    throw new Error(`${name} is over ${MAX_TRANSCRIPT_BYTES} bytes.`);
   }
   const json: unknown = JSON.parse(await readFile(path, "utf8"));
-  const trajectory = z.object({ steps: z.array(AtifStep) }).safeParse(json).data;
-  if (!trajectory) throw new Error("it is not in ATIF.");
-  return trajectory.steps.map((step) => ({
-    source: step.source,
-    message: step.message,
-    reasoning: step.reasoning_content ?? undefined,
-    calls: (step.tool_calls ?? []).map((call) => ({
-      name: call.function_name,
-      input: shownInput(call.arguments),
-      output: step.observation?.results.find((each) => each.source_call_id === call.tool_call_id)
-        ?.content,
-    })),
-  }));
+  const steps = name === TRAJECTORY ? stepsOfTrajectory(json) : stepsOfExchange(json);
+  if (!steps) throw new Error(`${name} has an unknown form.`);
+  return steps;
 }
 
 async function readEnds(path: string): Promise<string> {

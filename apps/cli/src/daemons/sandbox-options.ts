@@ -1,7 +1,7 @@
 // The flags that set a node's capacity, and what its sandboxes get.
 import type { NodeOptions } from "@slotpool/node";
-import { Labels } from "@slotpool/protocol";
-import type { Command } from "commander";
+import { Labels, SlotpoolError } from "@slotpool/protocol";
+import { Command } from "commander";
 import { pairs, positiveNumber, setting, wholeNumber } from "../options.ts";
 import { addImageOptions, type ImageFlags, imagesOf } from "./image-options.ts";
 import { addNetworkOptions, type NetworkFlags, networkOf } from "./network-options.ts";
@@ -82,4 +82,13 @@ export function capacityOf(
     network: networkOf(flags),
     ...imagesOf(flags),
   };
+}
+
+/** For a node inside another command, which takes the variables of `slotpool node` but no flags. */
+export function capacityFromVariables(): ReturnType<typeof capacityOf> {
+  const command = addCapacityOptions(new Command()).configureOutput({ outputError: () => {} });
+  command.exitOverride(({ message }) => {
+    throw new SlotpoolError("invalid_config", message.replace(/^error: /, ""));
+  });
+  return capacityOf(command.parse([], { from: "user" }).opts<CapacityFlags>());
 }

@@ -38,7 +38,7 @@ export function doctorCommand(): Command {
     });
 }
 
-const isAbsent = (part: Finding[]): boolean => part.every(({ level }) => level === "problem");
+const isAbsent = (part: Finding[]): boolean => part.every((finding) => finding.isAbsent);
 
 const isWell = (part: Finding[]): boolean =>
   part.length > 0 && part.every(({ level }) => level !== "problem");

@@ -1,4 +1,4 @@
-import { messageOf } from "@slotpool/protocol";
+import { hasCause, messageOf } from "@slotpool/protocol";
 
 export interface Finding {
   /** A `warning` leaves the pool usable, and a `problem` does not. */
@@ -7,6 +7,8 @@ export interface Finding {
   subject: string;
   /** What was seen and, unless all is well, the fix. */
   message: string;
+  /** Set if the subject could not be reached at all. */
+  isAbsent?: boolean;
 }
 
 const finding =
@@ -19,5 +21,8 @@ export const problem = finding("problem");
 
 /** Runs a check whose failure, which already names its fix, is a finding too. */
 export function attempt(subject: string, check: () => Promise<Finding[]>): Promise<Finding[]> {
-  return check().catch((error: unknown) => [problem(subject, messageOf(error))]);
+  return check().catch((error: unknown) => {
+    const isAbsent = hasCause(error, "scheduler_unreachable", "engine_failed") || undefined;
+    return [{ ...problem(subject, messageOf(error)), isAbsent }];
+  });
 }

@@ -1,5 +1,6 @@
 import { LocalPool, openNode } from "@slotpool/node";
 import { type BlobSource, SlotpoolError } from "@slotpool/protocol";
+import { capacityFromVariables } from "../daemons/sandbox-options.ts";
 import { counted } from "../terminal/words.ts";
 import { attempt, type Finding, ok, problem, warning } from "./finding.ts";
 import { checkKernel } from "./kernel.ts";
@@ -12,7 +13,7 @@ const NO_BLOBS: BlobSource = {
 /** Opens a node of its own on this machine's engine, as `env_type: docker` does. */
 export function checkMachine(image: string): Promise<Finding[]> {
   return attempt("Docker", async () => {
-    const node = await openNode({ blobs: NO_BLOBS });
+    const node = await openNode({ ...capacityFromVariables(), blobs: NO_BLOBS });
     const pool = new LocalPool(node);
     try {
       const { capacity, notEnforced = [], problem: fault } = node.state();

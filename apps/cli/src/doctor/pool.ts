@@ -29,7 +29,10 @@ async function checkMembers(client: SchedulerClient, image: string): Promise<Fin
   findings.push(...checked.flat());
 
   const [best] = nodes
-    .filter((node, at) => !node.drained && !checked[at]?.some(({ level }) => level === "problem"))
+    .filter(
+      (node, at) =>
+        node.healthy && !node.drained && !checked[at]?.some(({ level }) => level === "problem"),
+    )
     .sort((a, b) => b.freeSlots - a.freeSlots);
   if (!best) {
     const fix = nodes.length === 0 ? "Run: slotpool node" : "Mend or restore one.";
@@ -45,10 +48,12 @@ async function checkNode(client: SchedulerClient, node: NodeStatus): Promise<Fin
   const subject = `node ${nodeId}`;
   const peer = { ...client.peer, name: subject, url, nodeId, unreachable: "node_lost" } as const;
   const restore = `It is drained. To give it work, run: slotpool nodes restore ${nodeId}`;
+  if (node.drained) return [warning(subject, restore)];
+  if (node.stopping) return [warning(subject, `${node.problem} Start it again when you want it.`)];
+  const mend = "On its host, read the node manager's log, and run: slotpool doctor --only machine";
   return [
     ...(await attempt(subject, () => checkDaemon(subject, peer))),
-    ...(node.problem === null ? [] : [problem(subject, node.problem)]),
-    ...(node.drained ? [warning(subject, restore)] : []),
+    ...(node.problem === null ? [] : [problem(subject, `${node.problem} ${mend}`)]),
     ...(node.notEnforced ?? []).map((sentence) => warning(subject, sentence)),
   ];
 }

@@ -9,6 +9,7 @@ import {
 } from "@slotpool/service";
 import { Command } from "commander";
 import { CONSOLE_FOLDER } from "../console-folder.ts";
+import { addListenerOptions, type ListenerFlags, listenerOf } from "../daemons/access-options.ts";
 import { listenOption } from "../daemons/options.ts";
 import { serve } from "../daemons/serve.ts";
 import { inertLine } from "../terminal/inert.ts";
@@ -16,13 +17,13 @@ import { print } from "../terminal/print.ts";
 import { readFolderRun } from "./folder-run.ts";
 import { folderRoutes } from "./routes.ts";
 
-interface Flags {
+interface Flags extends ListenerFlags {
   listen: ListenAddress;
   json?: boolean;
 }
 
 export function viewCommand(): Command {
-  return new Command("view")
+  return addListenerOptions(new Command("view"))
     .description("show output folders in the browser, with no pool")
     .argument("<dir...>", "an eval's output folder; give several to compare them")
     .addOption(listenOption(0))
@@ -35,6 +36,7 @@ export function viewCommand(): Command {
           folders.map((folder, at) => readFolderRun(folder, `folder-${at + 1}`, warn)),
         );
         const app = await createServer({
+          ...listenerOf(flags),
           title: "slotpool view",
           listen: flags.listen,
           apiKey: apiKeyFrom(process.env),

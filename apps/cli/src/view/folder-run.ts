@@ -1,6 +1,6 @@
 // An output folder, be it ours or SETA's, in the shapes of a pool's run.
 import { existsSync } from "node:fs";
-import { stat } from "node:fs/promises";
+import { readFile, stat } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
 import {
   DEFAULT_TENANT,
@@ -10,6 +10,7 @@ import {
   type RunStatus,
   SlotpoolError,
 } from "@slotpool/protocol";
+import { z } from "zod";
 import { TRIALS_FOLDER } from "../eval/results/files.ts";
 import type { KeptTrial } from "../eval/results/output-folder.ts";
 import { trialsIn } from "../eval/results/read-folder.ts";
@@ -66,11 +67,25 @@ export async function readFolderRun(
       (first, { result }) => Math.min(first, result.timings.setup?.startMs ?? first),
       mtimeMs,
     ),
-    total: groups.reduce((sum, { rollouts }) => sum + rollouts, 0),
+    total: Math.max(
+      groups.reduce((sum, { rollouts }) => sum + rollouts, 0),
+      await plannedRollouts(folder),
+    ),
     waiting: 0,
     running: 0,
     recorded: results.length,
     waitReason: null,
   };
   return { status, groups, results, trials };
+}
+
+/** 0 if the summary does not say, as SETA's does not. */
+async function plannedRollouts(folder: string): Promise<number> {
+  const Counts = z.object({ total_trajs: z.int(), unfinished_count: z.int() });
+  try {
+    const counts = Counts.parse(JSON.parse(await readFile(join(folder, "summary.json"), "utf8")));
+    return counts.total_trajs + counts.unfinished_count;
+  } catch {
+    return 0;
+  }
 }

@@ -39,7 +39,7 @@ export function folderRoutes(app: Server, runs: readonly FolderRun[]): void {
     groups: runOf(params).groups,
   }));
 
-  app.get("/v1/runs/:runId/running", (): RunningRollouts => ({ running: [] }));
+  app.get("/v1/runs/:runId/running", (): RunningRollouts => ({ running: [], retried: [] }));
 
   app.get(
     "/v1/runs/:runId/results",

@@ -94,13 +94,18 @@ export function Action(props: {
   );
 }
 
-export function Search(props: { label: string; onChange(text: string): void }): ReactNode {
+export function Search(props: {
+  label: string;
+  text: string;
+  onChange(text: string): void;
+}): ReactNode {
   return (
     <input
       type="search"
       aria-label={props.label}
       placeholder={props.label}
-      onChange={({ target }) => props.onChange(target.value.trim().toLowerCase())}
+      value={props.text}
+      onChange={({ target }) => props.onChange(target.value)}
     />
   );
 }

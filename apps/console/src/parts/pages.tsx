@@ -1,5 +1,6 @@
-import { type ReactNode, useState } from "react";
+import type { ReactNode } from "react";
 import { count } from "../format.ts";
+import { useKept } from "./kept-state.ts";
 
 export function Pager(props: {
   from: number;
@@ -25,8 +26,12 @@ export function Pager(props: {
 }
 
 /** Drawing one page at a time keeps a large pool or run as quick as a small one. */
-export function usePage<T>(items: readonly T[], size: number): [shown: T[], pager: ReactNode] {
-  const [wanted, setFrom] = useState(0);
+export function usePage<T>(
+  name: string,
+  items: readonly T[],
+  size: number,
+): [shown: T[], pager: ReactNode] {
+  const [wanted, setFrom] = useKept(`page of ${name}`, 0);
   const from = Math.min(wanted, Math.max(Math.ceil(items.length / size) - 1, 0) * size);
   const pager = <Pager from={from} size={size} total={items.length} onMove={setFrom} />;
   return [items.slice(from, from + size), pager];

@@ -8,7 +8,7 @@ import { link } from "../route.ts";
 
 export function Line(): ReactNode {
   const line = usePoll<LineStatus>("line");
-  const [shown, pager] = usePage(line.data?.entries ?? [], 20);
+  const [shown, pager] = usePage("line", line.data?.entries ?? [], 20);
   return (
     <Card title="Who waits">
       <Loaded from={line}>

@@ -2,7 +2,18 @@ import type { Holders, PoolStatus } from "@slotpool/protocol";
 import { type ReactNode, useState } from "react";
 import { call } from "../api.ts";
 import { duration, plain } from "../format.ts";
-import { Action, Badge, Bar, Card, Empty, Loaded, Search, Table } from "../parts/basics.tsx";
+import {
+  Action,
+  Badge,
+  Bar,
+  Card,
+  Empty,
+  Loaded,
+  Search,
+  Table,
+  type Tone,
+} from "../parts/basics.tsx";
+import { useKept } from "../parts/kept-state.ts";
 import { usePage } from "../parts/pages.tsx";
 import { usePoll } from "../polling.ts";
 import { link } from "../route.ts";
@@ -11,22 +22,31 @@ type Node = PoolStatus["nodes"][number];
 
 const HEADINGS = ["Node", "State", "Slots", "#Held", "Machine", ""];
 
-const stateOf = ({ healthy, drained }: Node): string =>
-  healthy ? (drained ? "drained" : "healthy") : "unhealthy";
+export const isIll = ({ healthy, drained, stopping }: Node): boolean =>
+  !healthy && !drained && !stopping;
+
+function stateOf(node: Node): [Tone, string] {
+  if (isIll(node)) return ["bad", "unhealthy"];
+  if (node.drained) return ["warn", "drained"];
+  return node.stopping ? ["warn", "stopping"] : ["good", "healthy"];
+}
 
 const labelsOf = ({ capacity }: Node): string[] =>
   Object.entries(capacity.labels ?? {}).map((pair) => pair.join("="));
 
 export function Nodes({ nodes, onChange }: { nodes: Node[]; onChange(): void }): ReactNode {
-  const [text, setText] = useState("");
+  const [text, setText] = useKept("search", "");
   const found = nodes
     .filter((node) =>
-      [node.nodeId, node.url, ...labelsOf(node)].join().toLowerCase().includes(text),
+      [node.nodeId, node.url, ...labelsOf(node)]
+        .join()
+        .toLowerCase()
+        .includes(text.trim().toLowerCase()),
     )
-    .sort((a, b) => Number(a.healthy) - Number(b.healthy));
-  const [shown, pager] = usePage(found, 25);
+    .sort((a, b) => Number(isIll(b)) - Number(isIll(a)));
+  const [shown, pager] = usePage("nodes", found, 25);
   return (
-    <Card title="Nodes" tools={<Search label="Find a node" onChange={setText} />}>
+    <Card title="Nodes" tools={<Search label="Find a node" text={text} onChange={setText} />}>
       {nodes.length === 0 ? (
         <Empty>
           No node has joined. On a Docker host, run <code>slotpool node --scheduler URL</code>.
@@ -46,7 +66,8 @@ export function Nodes({ nodes, onChange }: { nodes: Node[]; onChange(): void }):
 }
 
 function NodeRows({ node, onChange }: { node: Node; onChange(): void }): ReactNode {
-  const { nodeId, capacity, healthy, drained, problem } = node;
+  const { nodeId, capacity, drained, problem } = node;
+  const [tone, state] = stateOf(node);
   const [isOpen, setOpen] = useState(false);
   const held = capacity.slots - node.freeSlots;
   const size = `${capacity.cpus} CPUs, ${Math.round(capacity.memoryMiB / 1024)} GiB`;
@@ -66,8 +87,7 @@ function NodeRows({ node, onChange }: { node: Node; onChange(): void }): ReactNo
           </button>
         </td>
         <td>
-          <Badge tone={healthy ? (drained ? "warn" : "good") : "bad"}>{stateOf(node)}</Badge>{" "}
-          {plain(problem ?? "")}
+          <Badge tone={tone}>{state}</Badge> {plain(problem ?? "")}
         </td>
         <td>
           <Bar parts={[["busy", held]]} total={capacity.slots} />
@@ -98,7 +118,7 @@ function NodeRows({ node, onChange }: { node: Node; onChange(): void }): ReactNo
 
 function Slots({ nodeId }: { nodeId: string }): ReactNode {
   const polled = usePoll<Holders>(`nodes/${nodeId}/holders`);
-  const [shown, pager] = usePage(polled.data?.holders ?? [], 50);
+  const [shown, pager] = usePage(nodeId, polled.data?.holders ?? [], 50);
   return (
     <Loaded from={polled}>
       {() =>

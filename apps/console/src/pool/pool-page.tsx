@@ -5,7 +5,7 @@ import { Card, Loaded, Stat } from "../parts/basics.tsx";
 import { Plot } from "../parts/plot.tsx";
 import { usePoll } from "../polling.ts";
 import { Line } from "./line.tsx";
-import { Nodes } from "./nodes.tsx";
+import { isIll, Nodes } from "./nodes.tsx";
 
 const MAX_SAMPLES = 300;
 
@@ -35,7 +35,7 @@ export function PoolPage(): ReactNode {
 function Totals({ pool }: { pool: PoolStatus }): ReactNode {
   const { nodes, runners, waiting } = pool;
   const usable = nodes.filter(({ healthy, drained }) => healthy && !drained);
-  const unwell = nodes.filter(({ healthy }) => !healthy).length;
+  const unwell = nodes.filter(isIll).length;
   const drained = nodes.length - usable.length - unwell;
   const places = sum(runners.map(({ capacity }) => capacity));
   return (
@@ -49,7 +49,7 @@ function Totals({ pool }: { pool: PoolStatus }): ReactNode {
       <Stat
         label="Nodes at work"
         value={`${count(usable.length)} of ${count(nodes.length)}`}
-        note={`${count(unwell)} unhealthy, ${count(drained)} drained`}
+        note={`${count(unwell)} unhealthy, ${count(drained)} drained or stopping`}
         tone={unwell > 0 || usable.length === 0 ? "bad" : undefined}
       />
       <Stat

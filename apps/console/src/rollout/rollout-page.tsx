@@ -38,7 +38,7 @@ export function RolloutPage({ runId, group, index }: Position & { runId: string 
 }
 
 function Verdict({ view: { state, stage, result } }: { view: RolloutView }): ReactNode {
-  if (state === "waiting") return <Badge tone="plain">not begun</Badge>;
+  if (state === "waiting") return <Badge tone="plain">waiting</Badge>;
   if (!result) return <Badge tone="busy">{stage ? `running: ${stage}` : "running"}</Badge>;
   if (result.reward === null) return <Badge tone="warn">no reward</Badge>;
   return result.passed ? <Badge tone="good">passed</Badge> : <Badge tone="bad">no pass</Badge>;
@@ -58,28 +58,32 @@ function Outcome({ view: { result, earlierFailures } }: { view: RolloutView }): 
           {plain(text)}
         </p>
       ))}
-      {result && agent && (
+      {result && (
         <div className="stats">
           <Stat
             label="Reward"
             value={reward(result.reward)}
             note={plain(result.rewardFile ?? "")}
           />
-          <Stat
-            label="Turns"
-            value={count(agent.turns)}
-            note={`${count(agent.toolCalls)} tool calls`}
-          />
-          <Stat
-            label="Tokens written"
-            value={count(agent.completionTokens)}
-            note={`${count(agent.promptTokens)} read`}
-          />
-          <Stat
-            label="Limits hit"
-            value={limitsHit.join(", ") || "none"}
-            note={plain(`ended by ${agent.terminationReason}`)}
-          />
+          {agent && (
+            <>
+              <Stat
+                label="Turns"
+                value={count(agent.turns)}
+                note={`${count(agent.toolCalls)} tool calls`}
+              />
+              <Stat
+                label="Tokens written"
+                value={count(agent.completionTokens)}
+                note={`${count(agent.promptTokens)} read`}
+              />
+              <Stat
+                label="Limits hit"
+                value={limitsHit.join(", ") || "none"}
+                note={plain(`ended by ${agent.terminationReason}`)}
+              />
+            </>
+          )}
         </div>
       )}
     </>
@@ -90,7 +94,7 @@ function Story({ view: { story, state, problem, result } }: { view: RolloutView 
   if (problem) return <Problem>{problem}</Problem>;
   if (!story) {
     const words = {
-      waiting: "It has not begun.",
+      waiting: "It waits for a slot.",
       running: "Asking its runner…",
       recorded: "It left no files.",
     };

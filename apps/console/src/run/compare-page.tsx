@@ -26,7 +26,7 @@ export function ComparePage({
 
 function Pairs({ a, b }: { a: Run; b: Run }): ReactNode {
   const { pairs, unpaired, change, interval } = compare(a.rows, b.rows);
-  const [shown, pager] = usePage(pairs, 25);
+  const [shown, pager] = usePage("pairs", pairs, 25);
   const mean = (key: "before" | "after"): string =>
     percent(
       pairs.length > 0 ? pairs.reduce((sum, pair) => sum + pair[key], 0) / pairs.length : undefined,

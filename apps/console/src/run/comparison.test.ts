@@ -38,7 +38,7 @@ test("changes with no spread get no interval", () => {
 
 test("failures that were tried again are counted apart", () => {
   const [group, ...rest] = failuresOf(resultsOf([[1, null, null]]));
-  expect([group?.cause, group?.final.length, group?.retried, rest]).toEqual([
+  expect([group?.cause, group?.final.length, group?.retried.length, rest]).toEqual([
     "node_lost",
     2,
     2,

@@ -1,3 +1,4 @@
+import type { Position } from "@slotpool/protocol";
 import type { ReactNode } from "react";
 import { counted, plain } from "../format.ts";
 import { Badge, Card, Empty } from "../parts/basics.tsx";
@@ -9,7 +10,7 @@ const MAX_LINKS = 8;
 const MAX_MESSAGE = 400;
 
 export function Failures({ run }: { run: Run }): ReactNode {
-  const groups = failuresOf(run.results);
+  const groups = failuresOf(run.results, run.underWay.retried);
   return (
     <Card title="Failures by cause">
       {groups.length === 0 && <Empty>No failure of the pool, the model server or a task.</Empty>}
@@ -18,19 +19,25 @@ export function Failures({ run }: { run: Run }): ReactNode {
           <p>
             <Badge tone={final.length > 0 ? "warn" : "plain"}>{plain(cause)}</Badge>{" "}
             {counted(final.length, "rollout")} without a reward
-            {retried > 0 && `, ${counted(retried, "attempt")} tried again`}
+            {retried.length > 0 && `, ${counted(retried.length, "attempt")} tried again`}
           </p>
           <p className="muted">{plain(example.slice(0, MAX_MESSAGE))}</p>
-          <p className="links">
-            {final.slice(0, MAX_LINKS).map(({ taskName, group, index }) => (
-              <a key={`${group} ${index}`} href={link("runs", run.status.id, group, index)}>
-                {plain(taskName)} #{index}
-              </a>
-            ))}
-            {final.length > MAX_LINKS && `and ${final.length - MAX_LINKS} more`}
-          </p>
+          <Links run={run} rollouts={[...new Set([...final, ...retried])]} />
         </div>
       ))}
     </Card>
+  );
+}
+
+function Links({ run, rollouts }: { run: Run; rollouts: Position[] }): ReactNode {
+  return (
+    <p className="links">
+      {rollouts.slice(0, MAX_LINKS).map(({ group, index }) => (
+        <a key={`${group} ${index}`} href={link("runs", run.status.id, group, index)}>
+          {plain(run.rows[group]?.taskName ?? "")} #{index}
+        </a>
+      ))}
+      {rollouts.length > MAX_LINKS && `and ${counted(rollouts.length - MAX_LINKS, "other")}`}
+    </p>
   );
 }

@@ -1,13 +1,12 @@
-import type { RecordedResult, RunningRollouts } from "@slotpool/protocol";
-import { type CSSProperties, type ReactNode, useState } from "react";
-import { runPath } from "../api.ts";
+import type { RecordedResult } from "@slotpool/protocol";
+import type { CSSProperties, ReactNode } from "react";
 import { plain, reward } from "../format.ts";
 import { Card, Empty, Search, Table } from "../parts/basics.tsx";
+import { useKept } from "../parts/kept-state.ts";
 import { usePage } from "../parts/pages.tsx";
-import { usePoll } from "../polling.ts";
 import { link } from "../route.ts";
 import { passRate, type TaskRow } from "./summary.ts";
-import { isOver, type Run } from "./use-run.ts";
+import type { Run } from "./use-run.ts";
 
 /** A larger group takes several rows. */
 const CELLS_IN_ROW = 64;
@@ -25,31 +24,27 @@ const LEGEND = {
   failed: "no pass",
   lost: "no reward",
   running: "running",
-  waiting: "not begun",
+  waiting: "waiting",
 };
 
-const always = (): boolean => true;
-
-export function Grid({ run: { status, rows } }: { run: Run }): ReactNode {
-  const [text, setText] = useState("");
-  const [order, setOrder] = useState("");
-  const path = `${runPath(status.id)}/running`;
-  const { data } = usePoll<RunningRollouts>(path, isOver(status) ? always : undefined);
-  const running = new Set(data?.running.map(({ group, index }) => `${group} ${index}`));
+export function Grid({ run: { status, rows, underWay } }: { run: Run }): ReactNode {
+  const [text, setText] = useKept("search", "");
+  const [order, setOrder] = useKept("order", "");
+  const running = new Set(underWay.running.map(({ group, index }) => `${group} ${index}`));
   const rank = ORDERS[order] ?? (() => 0);
   const lines = rows
-    .filter(({ taskName }) => taskName.toLowerCase().includes(text))
+    .filter(({ taskName }) => taskName.toLowerCase().includes(text.trim().toLowerCase()))
     .sort((a, b) => rank(a) - rank(b))
     .flatMap((row) => stepsTo(row.rollouts, CELLS_IN_ROW).map((from) => ({ row, from })));
-  const [shown, pager] = usePage(lines, ROWS);
+  const [shown, pager] = usePage("tasks", lines, ROWS);
   const tools = (
     <>
-      <select aria-label="Order" onChange={({ target }) => setOrder(target.value)}>
+      <select aria-label="Order" value={order} onChange={({ target }) => setOrder(target.value)}>
         {Object.keys(ORDERS).map((name) => (
           <option key={name}>{name}</option>
         ))}
       </select>
-      <Search label="Find a task" onChange={setText} />
+      <Search label="Find a task" text={text} onChange={setText} />
     </>
   );
   return (

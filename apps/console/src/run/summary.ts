@@ -1,5 +1,11 @@
 // What a run's results add up to. A null reward is left out of every rate.
-import type { RecordedResult, RunManifest, Stage } from "@slotpool/protocol";
+import type {
+  Position,
+  RecordedResult,
+  RunManifest,
+  RunningRollouts,
+  Stage,
+} from "@slotpool/protocol";
 
 export interface Tally {
   graded: number;
@@ -17,9 +23,9 @@ export interface TaskRow extends Tally {
 export interface FailureGroup {
   cause: string;
   /** Rollouts that it left without a reward. */
-  final: RecordedResult[];
-  /** Attempts that it ended, and that were tried again. */
-  retried: number;
+  final: Position[];
+  /** A rollout for each attempt that it ended, and that was followed by another. */
+  retried: Position[];
   example: string;
 }
 
@@ -59,19 +65,23 @@ export function rowsOf(
 }
 
 /** The most harmful first. */
-export function failuresOf(results: readonly RecordedResult[]): FailureGroup[] {
+export function failuresOf(
+  results: readonly RecordedResult[],
+  pending: RunningRollouts["retried"] = [],
+): FailureGroup[] {
   const groups = new Map<string, FailureGroup>();
   const groupOf = ({ cause, message }: { cause: string; message: string }): FailureGroup => {
-    const group = groups.get(cause) ?? { cause, final: [], retried: 0, example: message };
+    const group = groups.get(cause) ?? { cause, final: [], retried: [], example: message };
     groups.set(cause, group);
     return group;
   };
   for (const each of results)
     if (each.result.failure) groupOf(each.result.failure).final.push(each);
-  for (const each of results)
-    for (const failure of each.earlierFailures) groupOf(failure).retried++;
+  for (const each of [...pending, ...results]) {
+    for (const failure of each.earlierFailures) groupOf(failure).retried.push(each);
+  }
   return [...groups.values()].sort(
-    (a, b) => b.final.length - a.final.length || b.retried - a.retried,
+    (a, b) => b.final.length - a.final.length || b.retried.length - a.retried.length,
   );
 }
 

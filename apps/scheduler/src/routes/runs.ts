@@ -89,6 +89,7 @@ export function runRoutes(app: Server, core: Core, owners: BlobOwners): void {
         querystring: z.object({
           cursor: Count,
           epoch: z.string().max(100).optional(),
+          limit: z.coerce.number().int().min(1).max(1000).optional(),
           waitMs: WaitMs,
         }),
         response: { 200: ResultsPage },

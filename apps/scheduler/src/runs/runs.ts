@@ -120,7 +120,7 @@ export async function cancelRun(
 export async function resultsPage(
   core: Core,
   runId: string,
-  position: { cursor: number; epoch?: string },
+  position: { cursor: number; epoch?: string; limit?: number },
   { waitMs, signal, hurry }: Poll,
   tenant: Scope = null,
 ): Promise<ResultsPage> {
@@ -129,13 +129,14 @@ export async function resultsPage(
   for (;;) {
     const { run, rollouts, from, epoch } = await find(core, runId, tenant, {
       ...position,
-      limit: RESULTS_PER_PAGE,
+      limit: position.limit ?? RESULTS_PER_PAGE,
     });
     const leftMs = hurry?.aborted ? 0 : untilMs - performance.now();
     if (rollouts.length > 0 || run.recorded === run.total || leftMs <= 0) {
       const { createdAtMs } = run;
+      const limit = pLimit(RESULTS_PER_PAGE);
       const results = await Promise.all(
-        rollouts.map((n) => core.results.read({ runId, createdAtMs }, n)),
+        rollouts.map((n) => limit(() => core.results.read({ runId, createdAtMs }, n))),
       );
       return { results, cursor: from + results.length, epoch, status: statusOf(core, run) };
     }

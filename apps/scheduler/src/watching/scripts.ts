@@ -3,6 +3,7 @@ import { z } from "zod";
 import { list, script } from "../redis/script.ts";
 import putProgressLua from "./lua/put-progress.lua?raw";
 import readHoldersLua from "./lua/read-holders.lua?raw";
+import readRunningLua from "./lua/read-running.lua?raw";
 import watchRolloutLua from "./lua/watch-rollout.lua?raw";
 
 export const readHolders = script<{ nodeId: string }>(readHoldersLua)(
@@ -15,10 +16,12 @@ export const readHolders = script<{ nodeId: string }>(readHoldersLua)(
   ),
 );
 
-/** The rollouts of a run that have an attempt under way. */
-export const readRunning = script<{ runId: string }>(
-  'return redis.call("HKEYS", key.attempts(args.runId))',
-)(list(z.coerce.number()));
+export const readRunning = script<{ runId: string; limit: number }>(readRunningLua)(
+  z.object({
+    running: list(z.coerce.number()),
+    retried: list(z.object({ rollout: z.coerce.number(), failures: z.string() })),
+  }),
+);
 
 /** The leases of the attempts that somebody watches. */
 export const readWatched = script<object>(

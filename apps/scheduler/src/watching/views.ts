@@ -24,8 +24,11 @@ import { readHolders, readRunning, readWatched, watchRollout } from "./scripts.t
 /** A runner sends an attempt's progress for this long after somebody last asked for it. */
 const WATCH_MS = 10_000;
 const MAX_WATCHED = 32;
+const MAX_RETRIED = 200;
 const UNPACK_LIMITS = { bytes: 256 * 1024 * 1024, entries: 10_000 };
 const unpacking = pLimit(2);
+
+const failuresIn = (json: string): Failure[] => list(Failure).parse(JSON.parse(json));
 
 function positionOf(layout: Layout, rollout: number): Position {
   const { group, index } = layout.locate(rollout);
@@ -49,8 +52,15 @@ export async function runningRollouts(
 ): Promise<RunningRollouts> {
   const { createdAtMs } = await runStatus(core, runId, tenant);
   const { layout } = await core.manifests.get({ runId, createdAtMs });
-  const rollouts = await core.database.runScript("readRunning", readRunning, { runId });
-  return { running: rollouts.map((rollout) => positionOf(layout, rollout)) };
+  const args = { runId, limit: MAX_RETRIED };
+  const { running, retried } = await core.database.runScript("readRunning", readRunning, args);
+  return {
+    running: running.map((rollout) => positionOf(layout, rollout)),
+    retried: retried.map(({ rollout, failures }) => ({
+      ...positionOf(layout, rollout),
+      earlierFailures: failuresIn(failures),
+    })),
+  };
 }
 
 /** Those of a runner's attempts whose progress it should send. */
@@ -83,7 +93,7 @@ export async function rolloutView(
       ...(progress && RolloutProgress.parse(JSON.parse(progress))),
       taskName,
       state,
-      earlierFailures: list(Failure).parse(JSON.parse(failures)),
+      earlierFailures: failuresIn(failures),
       problem: isRefused
         ? `${MAX_WATCHED} rollouts are being watched, the most at once.`
         : undefined,

@@ -1,7 +1,7 @@
 import { messageOf } from "@slotpool/protocol";
 import type { Engine } from "../engine/engine.ts";
 import { inspectHolder } from "../engine/networks.ts";
-import type { NodeLogger } from "../types.ts";
+import type { NodeLogger } from "../logger.ts";
 import type { EngineHost } from "./engine-host.ts";
 import { Holder } from "./holder.ts";
 import type { HolderContainers } from "./holder-containers.ts";

@@ -1,7 +1,7 @@
 import { lookup } from "node:dns/promises";
 import { isDeepStrictEqual } from "node:util";
 import { isAddressRange, messageOf } from "@slotpool/protocol";
-import type { NodeLogger } from "../types.ts";
+import type { NodeLogger } from "../logger.ts";
 import { Gate } from "../util/gate.ts";
 import { within } from "../util/waits.ts";
 import { type Clause, clausesOf, judgeOf, type Surroundings, type Verdict } from "./clauses.ts";

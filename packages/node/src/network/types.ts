@@ -1,7 +1,7 @@
 import { type NetworkMode, NetworkPolicy } from "@slotpool/protocol";
 import { z } from "zod";
 import type { Engine } from "../engine/engine.ts";
-import type { NodeLogger } from "../types.ts";
+import type { NodeLogger } from "../logger.ts";
 import type { TrustingBuild } from "./build-trust.ts";
 
 /** What a node's operator sets. */

@@ -2,29 +2,14 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { homedir, tmpdir } from "node:os";
 import { join } from "node:path";
 import { LocalPool, openNode } from "@slotpool/node";
-import { SlotpoolError } from "@slotpool/protocol";
 import { openFolderStore } from "@slotpool/store";
-import { Command } from "commander";
-import {
-  addCapacityOptions,
-  type CapacityFlags,
-  capacityOf,
-} from "../../daemons/sandbox-options.ts";
+import { capacityFromVariables } from "../../daemons/sandbox-options.ts";
 import { counted } from "../../terminal/words.ts";
 import type { Backend } from "./backend.ts";
 import { type Leasing, runLeased } from "./leased-rollouts.ts";
 
-/** The local engine is set up by the variables that stand for the flags of `slotpool node`. */
-function nodeFlags(): CapacityFlags {
-  const command = addCapacityOptions(new Command()).configureOutput({ outputError: () => {} });
-  command.exitOverride(({ message }) => {
-    throw new SlotpoolError("invalid_config", message.replace(/^error: /, ""));
-  });
-  return command.parse([], { from: "user" }).opts<CapacityFlags>();
-}
-
 export async function openDocker(warn: (message: string) => void): Promise<Backend> {
-  const options = capacityOf(nodeFlags());
+  const options = capacityFromVariables();
   const storeFolder = await mkdtemp(join(tmpdir(), "slotpool-eval-"));
   const removeStore = (): Promise<void> => rm(storeFolder, { recursive: true, force: true });
   try {
