@@ -46,6 +46,7 @@ await build({
   bundle: true,
   platform: "node",
   format: "esm",
+  target: "node20",
   packages: "external",
   alias: aliases,
   loader: { ".lua": "text", ".sh": "text" },
