@@ -42,7 +42,7 @@ export const TASKS: KnownTask[] = [
     steps: ["sleep 900 >/dev/null 2>&1 & echo $! >/app/pid", ...STEPS],
     condition: 'kill -0 "$(cat /app/pid)"',
   },
-  { name: "wrecked", reward: 0, steps: [...STEPS, "rm /bin/rm"], wrecks: true },
+  { name: "wrecked", reward: 0, steps: [...STEPS, ": >/app/wrecked"], wrecks: true },
 ];
 
 function filesOf({ name, reward, steps, condition, dockerfile }: KnownTask): object {
@@ -53,7 +53,7 @@ function filesOf({ name, reward, steps, condition, dockerfile }: KnownTask): obj
     "task.toml": `version = "1.0"\n${environment}`,
     "instruction.md": `task:${name}`,
     "solution/solve.sh": `#!/bin/bash\n${steps.join("\n")}\n`,
-    "tests/test.sh": `#!/bin/bash\nsleep 0.5\n${verdict} >/logs/verifier/reward.txt\n`,
+    "tests/test.sh": `#!/bin/bash\n[ ! -e /app/wrecked ] || exit\nsleep 0.5\n${verdict} >/logs/verifier/reward.txt\n`,
     ...(dockerfile && { "environment/Dockerfile": dockerfile }),
   };
 }
