@@ -14,10 +14,25 @@ export const NOTE_TOOLS = ["create_note", "append_note", "read_note", "list_note
 export const ToolName = z.enum([...SHELL_TOOLS, ...NOTE_TOOLS]);
 export type ToolName = z.infer<typeof ToolName>;
 
+const SECRET_PARAMETER = /(?:key|^code|^sig|(?:^|[_-])(?:authorization|secret|password|token))$/i;
+
+/** An address appears in messages, outputs and a run's manifest, so it may not carry a key. */
+export function urlHoldsSecret(text: string): boolean {
+  if (!URL.canParse(text)) return false;
+  const { username, password, searchParams } = new URL(text);
+  const hasKey = [...searchParams.keys()].some((name) => SECRET_PARAMETER.test(name));
+  return hasKey || username !== "" || password !== "";
+}
+
 export const ModelConfig = z.object({
   dialect: z.enum(["openai", "azure"]).default("openai"),
   /** The API's root, such as `http://localhost:30000/v1`; for Azure, the resource's. */
-  url: z.url({ protocol: /^https?$/ }),
+  url: z
+    .url({ protocol: /^https?$/ })
+    .refine(
+      (url) => !urlHoldsSecret(url),
+      "must hold no key or password, since addresses are stored: send it as secrets.modelApiKey",
+    ),
   /** The model's name; for Azure, the deployment's. */
   name: z.string().min(1),
   /** Azure's `api-version`. */

@@ -1,9 +1,8 @@
-import type { ModelConfig } from "@slotpool/protocol";
+import { type ModelConfig, urlHoldsSecret } from "@slotpool/protocol";
 import type { Environment } from "./interpolate.ts";
 import { invalidConfig } from "./layers.ts";
 import type { ModelSection } from "./schema.ts";
 import { isTree } from "./tree.ts";
-import { looksSecret } from "./unused-keys.ts";
 
 interface Platform {
   /** Read in order, when the config gives no key. */
@@ -98,15 +97,13 @@ function azureVersion(url: string, env: Environment): string | undefined {
   return inUrl || env.AZURE_API_VERSION || env.OPENAI_API_VERSION;
 }
 
-/** An address appears in messages, outputs and a run's manifest, so it may not carry a key. */
+/** `ModelConfig` refuses the same, but cannot say where the address was written. */
 function checkUrl(text: string, where: string): void {
   const url = URL.canParse(text) ? new URL(text) : undefined;
   if (url === undefined || !/^https?:$/.test(url.protocol)) {
     throw invalidConfig(`Cannot use ${where}: it must be a URL that starts http:// or https://.`);
   }
-  const names = [...url.searchParams.keys()];
-  const hasKey = names.some((name) => looksSecret(name) || /(?:key|^code|^sig)$/i.test(name));
-  if (url.username || url.password || hasKey) {
+  if (urlHoldsSecret(text)) {
     throw invalidConfig(
       `Cannot use ${where}: it holds a key or a password, and addresses are logged and stored. ` +
         "Move the key to terminal_env.model.api_key.",

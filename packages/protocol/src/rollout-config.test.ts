@@ -1,0 +1,20 @@
+import { expect, test } from "vitest";
+import { ModelConfig } from "./rollout-config.ts";
+
+const parse = (url) => ModelConfig.safeParse({ url, name: "m" });
+
+test.each([
+  "https://host/v1?api-key=SECRET",
+  "https://host/v1?api-version=1&access_token=SECRET",
+  "https://host/v1?sig=SECRET",
+  "https://user:SECRET@host/v1",
+])("a model's address may not be %s", (url) => {
+  const message = parse(url).error?.message;
+  expect(message).toContain("secrets.modelApiKey");
+  expect(message).not.toContain("SECRET");
+});
+
+test("a model's address may have any other query, and must be a URL", () => {
+  expect(parse("https://host/v1?api-version=2024-10-21").success).toBe(true);
+  expect(parse("no address").success).toBe(false);
+});
