@@ -1,6 +1,6 @@
 // Lets secrets into a rollout's sandbox, and keeps them out of what it leaves behind.
-import { randomUUID } from "node:crypto";
-import { readdir, readFile, rename, stat, writeFile } from "node:fs/promises";
+import { randomBytes } from "node:crypto";
+import { readdir, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import {
   parseTemplate,
@@ -89,7 +89,9 @@ export class Redactor {
       }
       // A sandbox names the files in its logs and artifacts.
       if (dirname(name) !== "." && this.text(basename(name)) !== basename(name)) {
-        await rename(path, join(dirname(path), `${REDACTED}-${randomUUID()}`));
+        // Short, since every folder of a deep path may get such a name.
+        const renamed = join(dirname(path), `${REDACTED}-${randomBytes(4).toString("hex")}`);
+        await rename(path, renamed).catch(() => rm(path, { recursive: true, force: true }));
       }
     }
   }

@@ -9,7 +9,7 @@ export interface ArtifactLimits {
 }
 
 const LIMITS: ArtifactLimits = { bytes: 1024 ** 3, entries: 100_000 };
-const MAX_PATH_BYTES = 1024;
+export const MAX_PATH_BYTES = 1024;
 
 /** What the artifacts of one sandbox may hold together. */
 export class Allowance {

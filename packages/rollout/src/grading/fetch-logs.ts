@@ -5,6 +5,7 @@ import type { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { hasCause, type Sandbox } from "@slotpool/protocol";
 import { extract } from "tar-stream";
+import { MAX_PATH_BYTES } from "../artifacts/confine.ts";
 import { OUTPUT_FILE, VERDICT_FILES } from "./verdict.ts";
 
 export const VERIFIER_LOGS = "/logs/verifier";
@@ -64,9 +65,13 @@ export async function filesOf(archive: Readable, maxBytes = MAX_TOTAL_BYTES): Pr
   }
 }
 
-/** A name that this file system cannot hold is skipped: choosing one must not fail the attempt. */
+/**
+ * A name that is too long, or that this file system cannot hold, is skipped: choosing one must not
+ * fail the attempt.
+ */
 export async function saveLogs(files: ReadonlyMap<string, Buffer>, folder: string): Promise<void> {
   for (const [name, bytes] of files) {
+    if (Buffer.byteLength(name) > MAX_PATH_BYTES) continue;
     const path = join(folder, name);
     try {
       await mkdir(dirname(path), { recursive: true });
