@@ -1,6 +1,8 @@
 // The agents and their tools, in real sandboxes, driven by a scripted model over HTTP.
 import { createHash } from "node:crypto";
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { createServer } from "node:http";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { LocalPool, type Node, openNode } from "@slotpool/node";
@@ -387,6 +389,21 @@ describe("time", () => {
     expect(summary.terminationReason).toBe("interrupted");
     expect(error).toMatchObject({ code: "model_timeout" });
     expect(requests.length).toBeLessThan(2);
+  });
+
+  test.each([
+    ["words", `data: {"choices":[{"delta":{"content":"a"}}]}\n\n`, "step_timeout", undefined],
+    ["keep-alives", ": ping\n\n", "interrupted", "model_timeout"],
+  ])("a reply that streams %s past the call's limit", async (_what, chunk, reason, code) => {
+    const server = createServer((_request, response) => {
+      const timer = setInterval(() => response.write(chunk), 20);
+      response.on("close", () => clearInterval(timer));
+    }).listen(0, "127.0.0.1");
+    await once(server, "listening");
+    onTestFinished(() => server.close().closeAllConnections());
+    const url = `http://127.0.0.1:${server.address().port}/v1`;
+    const { summary, error } = await loop(() => "hang", { model: { url, requestTimeoutMs: 1500 } });
+    expect([summary.terminationReason, error?.code]).toEqual([reason, code]);
   });
 
   test("an abort drops the pending model call, makes no other, and keeps the files", async () => {

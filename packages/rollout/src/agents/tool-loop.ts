@@ -1,5 +1,6 @@
 import { hasCause, type TerminationReason, type ToolLoopConfig } from "@slotpool/protocol";
 import type { ChatOutcome, Completion, ToolCall } from "../model/chat.ts";
+import { ReplyTooLong } from "../model/exchange.ts";
 import { ModelClient } from "../model/model-client.ts";
 import { Notes } from "../tools/notes.ts";
 import { withNote } from "../tools/plain-text.ts";
@@ -70,7 +71,10 @@ export class ToolLoop {
   }
 
   private async takeTurn(): Promise<TerminationReason | undefined> {
-    const outcome = await this.ask();
+    const outcome = await this.ask().catch((error: unknown) => {
+      if (!(error instanceof ReplyTooLong)) throw error;
+    });
+    if (!outcome) return "step_timeout";
     if (outcome.kind === "completion") return this.act(outcome.completion);
     if (outcome.kind === "context_full") return "max_tokens_exceeded";
     // The server kept the model's words, so the history stays as it was and the model tries again.

@@ -6,6 +6,10 @@ import type { HttpReply, Transient } from "./judge-reply.ts";
 const MAX_REPLY_MIB = 64;
 /** A longer delay makes `setTimeout` fire at once. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;
+/** A reply is still arriving if some came this lately, or in the last half of a shorter limit. */
+const ARRIVING_MS = 30_000;
+/** Blanks and an event stream's comments only keep a connection open, as a stuck server's may. */
+const CONTENT = /^[ \t]*[^\s:]/m;
 
 // undici's own timeouts would cut a generation at 300 s; each exchange sets its own instead.
 const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0, connectTimeout: 5000 });
@@ -21,16 +25,24 @@ export interface Exchange {
   signal: AbortSignal | undefined;
 }
 
+/** The time for a reply ran out while the model was still writing it. */
+export class ReplyTooLong extends SlotpoolError {}
+
 /** One request and its whole reply. Throws `model_timeout`, or the signal's reason. */
 export async function exchange(endpoint: Endpoint, call: Exchange): Promise<HttpReply | Transient> {
   const { signal, timeoutMs, silenceMs = timeoutMs } = call;
   signal?.throwIfAborted();
   const stop = new AbortController();
   const abort = (): void => stop.abort();
-  const giveUpAfter = (ms: number, what: string): NodeJS.Timeout =>
-    setTimeout(() => stop.abort(timedOut(endpoint, what, ms)), Math.min(ms, MAX_TIMER_MS));
-  const deadline = giveUpAfter(timeoutMs, "did not finish one reply in");
-  const silence = giveUpAfter(silenceMs, "sent nothing for");
+  const giveUpAfter = (ms: number, why: () => SlotpoolError): NodeJS.Timeout =>
+    setTimeout(() => stop.abort(why()), Math.min(ms, MAX_TIMER_MS));
+  let contentAtMs = Number.NEGATIVE_INFINITY;
+  const deadline = giveUpAfter(timeoutMs, () => {
+    const error = timedOut(endpoint, "did not finish one reply in", timeoutMs);
+    const isArriving = performance.now() - contentAtMs < Math.min(ARRIVING_MS, timeoutMs / 2);
+    return isArriving ? new ReplyTooLong(error.code, error.message) : error;
+  });
+  const silence = giveUpAfter(silenceMs, () => timedOut(endpoint, "sent nothing for", silenceMs));
   signal?.addEventListener("abort", abort);
 
   try {
@@ -41,7 +53,11 @@ export async function exchange(endpoint: Endpoint, call: Exchange): Promise<Http
       body: call.body,
       signal: stop.signal,
     });
-    const text = await readBounded(endpoint, body, () => silence.refresh());
+    const text = await readBounded(endpoint, body, (chunk) => {
+      silence.refresh();
+      if (statusCode === 200 && CONTENT.test(chunk.toString("latin1")))
+        contentAtMs = performance.now();
+    });
     return { status: statusCode, headers, text };
   } catch (error) {
     signal?.throwIfAborted();
@@ -61,12 +77,12 @@ export async function exchange(endpoint: Endpoint, call: Exchange): Promise<Http
 async function readBounded(
   endpoint: Endpoint,
   body: Dispatcher.ResponseData["body"],
-  onBytes: () => void,
+  onBytes: (chunk: Buffer) => void,
 ): Promise<string> {
   const chunks: Buffer[] = [];
   let bytes = 0;
   for await (const chunk of body) {
-    onBytes();
+    onBytes(chunk);
     bytes += chunk.length;
     if (bytes > MAX_REPLY_MIB * 1024 * 1024) {
       throw new SlotpoolError(
