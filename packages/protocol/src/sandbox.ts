@@ -265,3 +265,9 @@ export function outputText({ head, droppedBytes, tail }: Output): string {
 export function shellQuote(word: string): string {
   return `'${word.replaceAll("'", `'\\''`)}'`;
 }
+
+/**
+ * Where our own commands in a sandbox find their programs. The image's PATH may name a folder to
+ * which an unprivileged agent can write.
+ */
+export const SYSTEM_PATH = "/bin:/usr/bin:/usr/local/bin:/sbin:/usr/sbin";

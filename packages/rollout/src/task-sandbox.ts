@@ -14,6 +14,7 @@ import {
   type Sandbox,
   type SandboxEnd,
   SlotpoolError,
+  SYSTEM_PATH,
   shellQuote,
   type Task,
 } from "@slotpool/protocol";
@@ -170,6 +171,7 @@ export class TaskSandbox {
       {
         command: `set -- ${folders.map(shellQuote).join(" ")}\n${EMPTY_FOLDERS}`,
         user: "0",
+        env: { PATH: SYSTEM_PATH },
         cwd: "/",
         fresh: true,
         mergeStderr: true,

@@ -1,7 +1,7 @@
-# Sets _sp_found to the path of a program, or to nothing. System folders come first, since PATH may
-# name one to which a less trusted user can write.
+# Sets _sp_found to the path of a program, or to nothing. It looks in _sp_path alone, since PATH
+# may name a folder to which a less trusted user can write.
 _sp_find() {
-  _sp_rest=/bin:/usr/bin:/usr/local/bin:$PATH:
+  _sp_rest=$_sp_path:
   while [ -n "$_sp_rest" ]; do
     _sp_found=${_sp_rest%%:*}/$1
     _sp_rest=${_sp_rest#*:}

@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { shellQuote, type Variables } from "@slotpool/protocol";
+import { SYSTEM_PATH, shellQuote, type Variables } from "@slotpool/protocol";
 import findProgram from "./find-program.sh?raw";
 
 /** Linux refuses an argument of 128 KiB. */
@@ -24,7 +24,7 @@ export function withoutComments(script: string): string {
   return script.replace(/^\s*#.*\n/gm, "");
 }
 
-export const FIND_PROGRAM = withoutComments(findProgram);
+export const FIND_PROGRAM = `_sp_path=${SYSTEM_PATH}\n${withoutComments(findProgram)}`;
 
 /** Shell text that replaces the shell with the command. It needs `FIND_PROGRAM`. */
 export function launchScript(launch: Launch, defaults: Defaults): string {
