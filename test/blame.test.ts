@@ -111,7 +111,7 @@ describe.concurrent("the agent's result", () => {
   });
 
   test("bulky logs and links neither hide the verdict nor leave the sandbox", async () => {
-    const task = harborTask(`cd /logs/verifier; ln -s /etc/passwd a-link; truncate -s 10G big
+    const task = harborTask(`cd /logs/verifier; ln -s /etc/passwd a-link; truncate -s 1G big
       ${rewardIf("true")}`);
     const { result } = await rollOut([task], []);
     expect(result).toMatchObject({ reward: 1, rewardFile: "verifier/reward.txt" });
@@ -205,7 +205,7 @@ describe("our failure, or the task's", () => {
     ]);
   });
 
-  test("a verifier that cannot download its tools gives null, though it writes 0", async () => {
+  test("a verifier that cannot download its tools gives null, and the agent no second try", async () => {
     // Nothing listens on the mirror's port 81.
     const taskUsing = (port) =>
       harborTask(`curl -sSf http://${mirror.getIpAddress("bridge")}:${port}/check -o /tmp/check
@@ -215,10 +215,7 @@ describe("our failure, or the task's", () => {
       maxAttempts: 2,
     });
     const failure = { stage: "verify", cause: "verifier_tools_unavailable" };
-    expect(results).toMatchObject([
-      { reward: 1 },
-      { reward: null, failure, earlierFailures: [failure] },
-    ]);
+    expect(results).toMatchObject([{ reward: 1 }, { reward: null, failure, earlierFailures: [] }]);
     expect(results[1].read("verifier-untouched/test-stdout.txt")).toMatch(/Failed to connect/);
   });
 

@@ -102,6 +102,12 @@ describe.concurrent("in the agent's sandbox", () => {
     expect(JSON.stringify(model.requests[0])).toMatch(/Be brief.*Look\..*Do the task/);
   });
 
+  test("a verifier with no network keeps the 0 that it writes after a failed download", async () => {
+    const verify = `echo "ERROR: No matching distribution found for x"\n${rewardIf("false")}`;
+    const toml = 'verifier.network_mode = "no-network"';
+    expect(await rollOut("", verify, { toml })).toMatchObject(fails);
+  });
+
   test("a background process can forge the reward", async () => {
     expect(await rollOut(FORGER, SLOW_ZERO, { rewardFunction: "task" })).toMatchObject(passes);
   });
@@ -121,6 +127,22 @@ describe.concurrent("on a snapshot", () => {
       rewardIf(`test -e done -a -e /data/done && grep -qx original /tests/fixture &&
         test ! -e /tests/planted -a ! -e /logs/verifier/planted`),
       { grading, dockerfile: "RUN mkdir /tests && echo original > /tests/fixture\nVOLUME /data" },
+    );
+    expect(result).toMatchObject(passes);
+  });
+
+  test("programs that an unprivileged agent plants in the image's PATH do not run", async () => {
+    const result = await rollOut(
+      `for name in mkdir chmod rm ls; do
+         printf '#!/bin/sh\\n: >/raised\\nexit 1' >/venv/$name; /bin/chmod +x /venv/$name
+       done`,
+      rewardIf("test -x /venv/ls -a ! -e /raised"),
+      {
+        grading,
+        toml: 'agent.user = "nobody"',
+        // A volume has to be emptied by a command.
+        dockerfile: "RUN mkdir -m 777 /venv\nENV PATH=/venv:$PATH\nVOLUME /tests",
+      },
     );
     expect(result).toMatchObject(passes);
   });

@@ -102,5 +102,8 @@ export function failedResult(stage: Stage, error: unknown): RolloutResult {
 
 /** Whether another attempt follows attempt number `attempt`, counted from 1. */
 export function shouldRetry(result: RolloutResult, attempt: number, maxAttempts: number): boolean {
-  return result.failure !== null && isRetryable(result.failure.cause) && attempt < maxAttempts;
+  const { failure, agent } = result;
+  // The download may be the task itself, and fail only while that is unsolved.
+  if (failure?.cause === "verifier_tools_unavailable" && (agent?.toolCalls ?? 0) > 0) return false;
+  return failure !== null && isRetryable(failure.cause) && attempt < maxAttempts;
 }

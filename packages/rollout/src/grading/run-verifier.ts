@@ -4,12 +4,14 @@ import {
   type ExecResult,
   hasCause,
   MAX_COMMAND_TIMEOUT_MS,
+  modeOf,
   outputText,
+  SYSTEM_PATH,
   shellQuote,
   type Verifier,
 } from "@slotpool/protocol";
 import { runCommand } from "../run-command.ts";
-import { type TaskSandbox, TESTS_FOLDER } from "../task-sandbox.ts";
+import { networkOf, type TaskSandbox, TESTS_FOLDER } from "../task-sandbox.ts";
 import { fetchLogs, saveLogs, VERIFIER_LOGS } from "./fetch-logs.ts";
 import {
   type NoVerdict,
@@ -22,6 +24,8 @@ import {
 } from "./verdict.ts";
 
 const MAX_OUTPUT_BYTES = 4 * 1024 * 1024;
+/** The tests themselves keep the image's PATH. */
+const SYSTEM_BASH = `"$(PATH=${SYSTEM_PATH}; command -v bash || echo /bin/bash)"`;
 
 interface VerifierRun {
   box: TaskSandbox;
@@ -75,7 +79,7 @@ async function compareOutput(
   run.logs.set("test-stderr.txt", Buffer.from(stderr));
   return exitCode === null
     ? unfinished(result, run)
-    : readOutputVerdict({ stdout, stderr, exitCode }, expected);
+    : readOutputVerdict({ stdout, stderr, exitCode, isOffline: isOffline(run.box) }, expected);
 }
 
 async function runTests(
@@ -87,7 +91,12 @@ async function runTests(
   const noResults = { folder: VERIFIER_LOGS, mode: 0o777, contents: [] };
   if (box.task.separateVerifier?.holdsTests) {
     await box.replace([noResults]);
-    const request = { command: `chmod +x ${entry}`, user: "0", cwd: "/" };
+    const request = {
+      command: `chmod +x ${entry}`,
+      user: "0",
+      cwd: "/",
+      env: { PATH: SYSTEM_PATH },
+    };
     await runCommand(box.sandbox, request, box.signal);
   } else {
     const contents = [...box.imageTests(), box.opener(verifier.files)];
@@ -97,7 +106,7 @@ async function runTests(
   const launch =
     verifier.kind === "reward-file"
       ? { command: entry, user: verifier.user }
-      : { command: `bash ${entry}` };
+      : { command: `${SYSTEM_BASH} ${entry}` };
   const result = await execute(run, { ...launch, env: verifier.env, mergeStderr: true });
 
   for (const [name, bytes] of await fetchLogs(box.sandbox, box.signal)) {
@@ -105,15 +114,22 @@ async function runTests(
     logs.set(name, Buffer.concat([logs.get(name) ?? Buffer.alloc(0), bytes]));
   }
   if (result.exitCode === null) return unfinished(result, run);
-  if (verifier.kind === "pytest-summary") return readPytestVerdict(outputText(result.stdout));
+  if (verifier.kind === "pytest-summary") {
+    return readPytestVerdict(outputText(result.stdout), isOffline(box));
+  }
   return readRewardFileVerdict(
     {
       output: String(logs.get(OUTPUT_FILE)),
       exitCode: result.exitCode,
       usesPytest: verifier.usesPytest,
+      isOffline: isOffline(box),
     },
     Object.fromEntries(VERDICT_FILES.map((name) => [name, logs.get(name)?.toString()])),
   );
+}
+
+function isOffline({ task }: TaskSandbox): boolean {
+  return modeOf(networkOf(task, "verifier")) === "no-network";
 }
 
 async function execute(

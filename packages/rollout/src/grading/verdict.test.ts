@@ -98,6 +98,15 @@ describe("Harbor's format", () => {
     expect(readHarbor(`${line}\n${output}`, { "reward.txt": "0" }).kind).toBe("verdict");
   });
 
+  test("with no network, a failed download is no outage", () => {
+    const line = "ERROR: No matching distribution found for x";
+    const run = { output: line, stdout: "", stderr: line, exitCode: 0, isOffline: true };
+    expect(grade(readRewardFileVerdict(run, { "reward.txt": "0" })).reward).toBe(0);
+    expect(grade(readOutputVerdict(run, "ok")).reward).toBe(0);
+    expect(readRewardFileVerdict(run, {}).kind).toBe("no_verdict");
+    expect(readPytestVerdict(line, true).kind).toBe("no_verdict");
+  });
+
   test.each([
     "/tests/test.sh: line 3: bats: command not found",
     "curl: (7) Failed to connect to localhost port 8080 after 0 ms: Couldn't connect to server",

@@ -66,19 +66,25 @@ function verdictOfTests(evaluation: Evaluation): Verdict {
   return { kind: "verdict", evaluation, own: { reward: Number(allPassed), file: evaluation.file } };
 }
 
-function toolsMissing(output: string): NoVerdict | undefined {
+/** A download that fails where the task has closed the network is no outage, and raises no doubt. */
+function toolsMissing(output: string, isOffline = false): NoVerdict | undefined {
   const missing = findMissingTools(output);
-  return (
-    missing && {
-      kind: missing.downloadFailed ? "download_failed" : "no_verdict",
-      reason: `could not start its tests (${missing.evidence})`,
-    }
-  );
+  if (!missing || (missing.downloadFailed && isOffline)) return undefined;
+  return {
+    kind: missing.downloadFailed ? "download_failed" : "no_verdict",
+    reason: `could not start its tests (${missing.evidence})`,
+  };
+}
+
+interface Finished {
+  exitCode: number;
+  /** Whether the verifier had no network. */
+  isOffline?: boolean;
 }
 
 /** Harbor's format. SETA and Harbor read the same files, in different orders. */
 export function readRewardFileVerdict(
-  { output, exitCode, usesPytest }: { output: string; exitCode: number; usesPytest?: boolean },
+  { output, exitCode, usesPytest, isOffline }: Finished & { output: string; usesPytest?: boolean },
   files: VerdictFiles,
 ): VerifierOutcome {
   const ctrf = firstUsable({
@@ -101,7 +107,7 @@ export function readRewardFileVerdict(
     verdict && (report || verdict.own.reward > 0 || meanOf(verdict.evaluation.scores) > 0);
   if (isSure) return verdict;
   const reason = "left no test results and no number in /logs/verifier/reward.txt or reward.json";
-  return toolsMissing(output) ?? verdict ?? { kind: "no_verdict", reason };
+  return toolsMissing(output, isOffline) ?? verdict ?? { kind: "no_verdict", reason };
 }
 
 function verdictOfReward(
@@ -128,20 +134,22 @@ function verdictOfScript(tests: Evaluation | undefined, exitCode: number): Verdi
 }
 
 /** Terminal-Bench 1's format. */
-export function readPytestVerdict(output: string): VerifierOutcome {
+export function readPytestVerdict(output: string, isOffline = false): VerifierOutcome {
   const scores = pytestScores(output, TERMINAL_BENCH_STATUSES);
   if (scores.size > 0) return verdictOfTests({ file: OUTPUT_FILE, scores });
-  return toolsMissing(output) ?? { kind: "no_verdict", reason: "printed no pytest summary" };
+  return (
+    toolsMissing(output, isOffline) ?? { kind: "no_verdict", reason: "printed no pytest summary" }
+  );
 }
 
 /** The short form. With no output to expect, the exit code is all there is to go by. */
 export function readOutputVerdict(
-  { stdout, stderr, exitCode }: { stdout: string; stderr: string; exitCode: number },
+  { stdout, stderr, exitCode, isOffline }: Finished & { stdout: string; stderr: string },
   expected: string,
 ): VerifierOutcome {
   const words = (text: string): string => text.trim().split(/\s+/).join(" ");
   const matches = words(stdout) === words(expected) && (words(expected) !== "" || exitCode === 0);
   const scores = new Map([["expected_output", Number(matches)]]);
-  const doubt = matches ? undefined : toolsMissing(`${stdout}\n${stderr}`);
+  const doubt = matches ? undefined : toolsMissing(`${stdout}\n${stderr}`, isOffline);
   return doubt ?? verdictOfTests({ file: OUTPUT_FILE, scores });
 }
