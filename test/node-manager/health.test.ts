@@ -1,4 +1,6 @@
-import { rmSync, truncateSync, writeFileSync } from "node:fs";
+import { once } from "node:events";
+import { rmSync, statfsSync, truncateSync, writeFileSync } from "node:fs";
+import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import type { NodeOptions } from "@slotpool/node";
 import type { Sandbox } from "@slotpool/protocol";
@@ -130,7 +132,7 @@ test("a sandbox earns no retry by filling the disk itself, or by writing to a fu
   const node = await openNode();
   const sandbox = await node.start(SPEC);
   expect(await run(sandbox, "echo 1 > /dev/full")).toMatchObject({ outcome: "exited" });
-  await expect(run(sandbox, "cat /dev/zero > /file")).rejects.toMatchObject({
+  await expect(run(sandbox, "cat /dev/zero > /file; sleep 20")).rejects.toMatchObject({
     code: "sandbox_ended",
   });
   expect(await sandbox.ended).toEqual({
@@ -195,6 +197,24 @@ describe("a disk filler", () => {
     expect((await run(neighbour, "echo passed >/out; cat /out")).stdout).toBe("passed\n");
   });
 
+  test("cannot take all the free space in one call", async () => {
+    const filler = await startFiller();
+    const { bavail, bsize } = statfsSync(engine.disk);
+    const command = `ulimit -f unlimited; fallocate -l ${bavail * bsize - 2 ** 19} /file; echo $?`;
+    const killedBySigxfsz = "153\n";
+    expect((await run(filler, command)).stdout).toBe(killedBySigxfsz);
+    await filler.stop();
+  });
+
+  test("that is gone before it is measured ends no sandbox", async () => {
+    const free = fill(engine.disk);
+    // An operation looks at the disk before it returns, and so does the node every 50 ms.
+    const during = run(neighbour, "echo during");
+    setTimeout(free, 200);
+    expect((await during).stdout).toBe("during\n");
+    expect((await run(neighbour, "echo after >/out; cat /out")).stdout).toBe("after\n");
+  });
+
   test("gets no snapshot of a file with holes that would fill the disk", async () => {
     const filler = await startFiller();
     const [container] = (
@@ -210,12 +230,78 @@ describe("a disk filler", () => {
   // This disk is a tmpfs, so a deleted file in a volume passes for memory.
   test("that no measurement finds is known by what its removal frees", async () => {
     const filler = await startFiller();
-    const command = `cat /dev/zero >${await holdDeleted(filler, "/data")}; sleep 20`;
+    // No one file can take the whole disk.
+    const files = [await holdDeleted(filler, "/data"), await holdDeleted(filler, "/data")];
+    const command = `${files.map((file) => `cat /dev/zero >${file}`).join("; ")}; sleep 20`;
     await expect(run(filler, command)).rejects.toMatchObject(ended);
     expect([await causeOf(filler), await causeOf(neighbour)]).toEqual([
       "out_of_disk",
       "engine_failed",
     ]);
+  });
+});
+
+describe("a snapshot earns no retry, and frees its slot,", () => {
+  const unusable = { code: "sandbox_unusable" };
+
+  test("if the engine would wait on a FIFO in it", async () => {
+    const [slot] = (await (await openNode({ slots: 1 })).pool.acquire({})).slots;
+    const agent = await slot.start(SPEC);
+    const snapshotWith = async (...entries) => {
+      await agent.upload("/", async () => tarOf(entries));
+      return agent.snapshot();
+    };
+    const linked = await snapshotWith(
+      { name: "pipe", type: "fifo" },
+      { name: "etc/group", type: "symlink", linkname: "../pipe" },
+    );
+    const plain = await snapshotWith({ name: "etc/passwd", type: "fifo" });
+    await agent.stop();
+    for (const [snapshot, name] of [
+      [linked, "group"],
+      [plain, "passwd"],
+    ]) {
+      const message = expect.stringContaining(`/etc/${name} is not a regular file`);
+      await expect(slot.start(snapshot)).rejects.toMatchObject({ ...unusable, message });
+    }
+    expect((await run(await slot.start(SPEC), "echo well")).stdout).toBe("well\n");
+  });
+
+  test("if the engine answers neither its start nor its removal", async () => {
+    let isArmed = false;
+    let stuck: string | undefined;
+    const proxy = createServer({ allowHalfOpen: true }, (client) => {
+      const upstream = connect(engine.host.replace("unix://", ""));
+      upstream.on("error", () => client.destroy()).pipe(client);
+      client.on("error", () => {}).on("close", () => upstream.destroy());
+      client.on("end", () => upstream.end());
+      client.on("data", (bytes) => {
+        const [, method, name, action] =
+          /^(\w+) \S*\/containers\/([^/?]*sb-\w+)\/?(\w*)/.exec(String(bytes)) ?? [];
+        if (isArmed && action === "start") stuck ??= name;
+        const isLost =
+          isArmed && stuck && name === stuck && (action === "start" || method === "DELETE");
+        if (isLost) client.destroy();
+        else upstream.write(bytes);
+      });
+    }).listen(0, "127.0.0.1");
+    await once(proxy, "listening");
+    onTestFinished(() => void proxy.close());
+    const node = await openNode({
+      slots: 1,
+      dockerHost: `tcp://127.0.0.1:${proxy.address().port}`,
+    });
+    onTestFinished(() => {
+      isArmed = false;
+    });
+    const [slot] = (await node.pool.acquire({})).slots;
+    const agent = await slot.start(SPEC);
+    const snapshot = await agent.snapshot();
+    await agent.stop();
+    isArmed = true;
+    await expect(slot.start(snapshot)).rejects.toMatchObject(unusable);
+    expect((await run(await slot.start(SPEC), "echo well")).stdout).toBe("well\n");
+    expect(await engine.docker("ps", "--all", "--quiet", `--filter=name=${stuck}`)).not.toBe("");
   });
 });
 

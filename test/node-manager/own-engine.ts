@@ -5,11 +5,11 @@ import { basename } from "node:path";
 import { promisify } from "node:util";
 import { vi } from "vitest";
 
-/** A shell and three programs of this machine, which is all that fits the engine's disk. */
+/** A shell and four programs of this machine, which is all that fits the engine's disk. */
 export const TINY_IMAGE = "slotpool-tiny:1";
 const PACK_IMAGE = `
   mkdir -p tree/bin
-  for name in sh cat setsid sleep; do
+  for name in sh cat setsid sleep fallocate; do
     cp "$(command -v $name)" tree/bin
     cp --parents $(ldd tree/bin/$name | grep -o '/[^ ]*') tree
   done

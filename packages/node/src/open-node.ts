@@ -69,6 +69,7 @@ export async function openNode(options: NodeOptions): Promise<Node> {
       networks,
       images,
       privileges,
+      mayHaveDiskQuotas: features.mayHaveDiskQuotas,
       cores: new Cores(features.limits.cores ? host.cpus : 0),
       snapshots: new Snapshots({ engine, reaper, nodeId, placement }),
     });

@@ -24,6 +24,7 @@ import {
   type LauncherParts,
   type LaunchRequest,
   startFailure,
+  wasUnanswered,
 } from "./sandbox/launch.ts";
 import { DockerSandbox } from "./sandbox/sandbox.ts";
 import type { NodeEvents } from "./types.ts";
@@ -36,6 +37,7 @@ import { WarmPool } from "./warm.ts";
 const ROOM_TIMEOUT_MS = 300_000;
 /** A launch that takes longer raises the same doubt about the engine as one that fails. */
 const SLOW_LAUNCH_MS = 20_000;
+const OUR_ENDS = ["engine_failed", "sandbox_killed", "node_lost"] as const;
 const ENDED = { maxEntries: 4096, maxAgeMs: 600_000 };
 
 export interface SandboxesOptions extends HealthOptions, LauncherParts {
@@ -58,6 +60,7 @@ export interface Start {
 }
 
 const newId = (): string => `sb-${randomBytes(8).toString("hex")}`;
+const takesRoom = ({ container }: Occupant): boolean => !container.isStuck;
 const isAlive = ({ container }: Occupant): boolean => !container.signal.aborted;
 
 /** Every sandbox of a node. None starts unless there is room for it, dying and warm ones counted. */
@@ -157,14 +160,21 @@ export class Sandboxes {
       return sandbox;
     } catch (error) {
       const container = occupant?.container;
-      if (!scope.signal.aborted) await container?.checkDisk().catch(ignore);
+      const { probe, watch } = this.health;
+      if (!scope.signal.aborted) {
+        await container?.checkDisk().catch(ignore);
+        // The agent is blamed for a snapshot, so all else must be ruled out before a cause is set.
+        if (isSnapshot) await abortable(probe.check(), scope.signal).catch(ignore);
+        await container?.checkNetwork().catch(ignore);
+      }
+      if (container && isSnapshot && wasUnanswered(error)) container.isStuck = true;
       container?.end("stopped", "The sandbox did not start.");
       scope.signal.throwIfAborted();
-      const { probe } = this.health;
       probe.suspect();
       const end = await container?.ended;
-      if (end?.cause === "engine_failed") throw new SlotpoolError("engine_failed", end.message);
-      if (isSnapshot) await probe.check();
+      const ours = OUR_ENDS.find((cause) => cause === end?.cause);
+      if (end && ours) throw new SlotpoolError(ours, end.message);
+      if (wasUnanswered(error) && watch.brokenSince(askedAtMs)) throw error;
       throw startFailure(spec, error, isSnapshot && probe.problem === null);
     } finally {
       this.startsInFlight -= 1;
@@ -221,7 +231,10 @@ export class Sandboxes {
   }
 
   #occupantsOf({ slot, fence }: SlotGrant): Occupant[] {
-    return this.#room.all().filter(({ grant }) => grant?.slot === slot && grant.fence === fence);
+    return this.#room
+      .all()
+      .filter(takesRoom)
+      .filter(({ grant }) => grant?.slot === slot && grant.fence === fence);
   }
 
   /** Takes a warm sandbox, or else waits for room and launches one. */
@@ -234,7 +247,9 @@ export class Sandboxes {
     const { leaseId, resources } = grant;
     // A holder may rely on its last sandbox's processes being dead. Nobody waits for another's.
     const lacking = (): string | undefined =>
-      this.#occupantsOf(grant).length > 0 ? `slot ${grant.slot}` : this.#room.lacking([resources]);
+      this.#occupantsOf(grant).length > 0
+        ? `slot ${grant.slot}`
+        : this.#room.lacking([resources], takesRoom);
     using waiting = new Scope(signal).abortAfter(ROOM_TIMEOUT_MS, () => {
       const held = lacking() ?? "room";
       return new SlotpoolError("busy", `Other sandboxes have not given up the node's ${held}.`);

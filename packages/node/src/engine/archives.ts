@@ -7,9 +7,12 @@ import { type Engine, hasStatus } from "./engine.ts";
 
 /** Go's `os.ModeDir`. */
 const FOLDER_BIT = 2 ** 31;
+/** Go's `os.ModeType`, in which a regular file has no bit. */
+const TYPE_BITS = 0x8f280000;
 
 export interface PathStat {
   isFolder: boolean;
+  isRegularFile: boolean;
   /** For a symbolic link, the absolute path at which it finally arrives. */
   linkTarget: string | undefined;
 }
@@ -32,7 +35,11 @@ export async function statPath(
     const stat: { mode: number; linkTarget: string } = JSON.parse(
       Buffer.from(encoded, "base64").toString(),
     );
-    return { isFolder: stat.mode >= FOLDER_BIT, linkTarget: stat.linkTarget || undefined };
+    return {
+      isFolder: stat.mode >= FOLDER_BIT,
+      isRegularFile: (stat.mode & TYPE_BITS) === 0,
+      linkTarget: stat.linkTarget || undefined,
+    };
   } catch (error) {
     if (hasStatus(error, 404)) return undefined;
     throw error;

@@ -28,6 +28,10 @@ export interface ContainerSpec {
   cores?: number[];
   memoryMiB: number;
   pidLimit: number;
+  /** The most in one file. */
+  maxFileBytes?: number | undefined;
+  /** The most in its writable layer. An engine whose disk has no quotas refuses it. */
+  maxLayerBytes?: number | undefined;
 }
 
 export type Placement = Pick<
@@ -50,6 +54,7 @@ export interface ContainerState {
 }
 
 export async function createContainer(engine: Engine, spec: ContainerSpec): Promise<void> {
+  const { maxFileBytes, maxLayerBytes } = spec;
   const memoryBytes = spec.memoryMiB * 2 ** 20;
   const body: Docker.ContainerCreateOptions = {
     Image: spec.image,
@@ -70,6 +75,10 @@ export async function createContainer(engine: Engine, spec: ContainerSpec): Prom
       Memory: memoryBytes,
       MemorySwap: memoryBytes,
       PidsLimit: spec.pidLimit,
+      Ulimits: maxFileBytes
+        ? [{ Name: "fsize", Soft: maxFileBytes, Hard: maxFileBytes }]
+        : undefined,
+      StorageOpt: maxLayerBytes ? { size: String(maxLayerBytes) } : undefined,
       ...reachOf(spec),
       LogConfig: { Type: "none", Config: {} },
     },

@@ -7,12 +7,16 @@ export interface FeatureInfo {
   PidsLimit?: boolean;
   CpuCfsQuota?: boolean;
   CPUSet?: boolean;
+  Driver?: string;
+  DriverStatus?: [string, string][] | null;
 }
 
 /** What an engine can do. A rootless one often lacks the cgroup controllers for some limits. */
 export interface Features {
   runtimes: string[];
   limits: Record<keyof typeof WITHOUT, boolean>;
+  /** That takes a mount option too, of which the engine tells only by refusing a quota. */
+  mayHaveDiskQuotas: boolean;
 }
 
 const WITHOUT = {
@@ -29,7 +33,9 @@ export function featuresOf(info: FeatureInfo): Features {
     cpus: info.CpuCfsQuota === true,
     cores: info.CPUSet === true,
   };
-  return { runtimes: Object.keys(info.Runtimes ?? {}), limits };
+  const backing = new Map(info.DriverStatus).get("Backing Filesystem");
+  const mayHaveDiskQuotas = info.Driver === "overlay2" && backing === "xfs";
+  return { runtimes: Object.keys(info.Runtimes ?? {}), limits, mayHaveDiskQuotas };
 }
 
 /** A sentence for each limit that the engine cannot set. */

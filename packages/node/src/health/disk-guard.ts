@@ -1,8 +1,8 @@
+import type { SandboxEnd } from "@slotpool/protocol";
 import { removeContainer } from "../engine/containers.ts";
 import type { Engine } from "../engine/engine.ts";
-import type { Container } from "../sandbox/container.ts";
 import { Gate } from "../util/gate.ts";
-import { ignore } from "../util/waits.ts";
+import { ignore, pause } from "../util/waits.ts";
 import type { Disk } from "./disk.ts";
 import { type Footprint, footprintOf } from "./footprint.ts";
 
@@ -13,8 +13,21 @@ const MAX_MEASUREMENTS = 4;
 const FAIR_USE = { bytes: 10 * 1024 * MIB, inodes: 2_000_000, part: 0.25 };
 /** Sandboxes are measured each time that this part of the free space has gone. */
 const STEP = 1 / 8;
+/** The part of the free space that the kernel lets one sandbox's file, or layer, take. */
+const CEILING = 3 / 4;
+/** A disk that is full for less time than this ends only a sandbox that is seen to fill it. */
+const BRIEF_MS = 1000;
 const UNITS = ["bytes", "inodes"] as const;
 const UNLIMITED: Footprint = { bytes: Infinity, inodes: Infinity };
+
+/** What the guard needs of a sandbox's container. */
+interface Container {
+  readonly name: string;
+  readonly signal: AbortSignal;
+  readonly fairUse: Footprint;
+  readonly endCause: SandboxEnd["cause"] | undefined;
+  end(cause: SandboxEnd["cause"], message: string): void;
+}
 
 interface Parts {
   engine: Engine;
@@ -38,6 +51,7 @@ export class DiskGuard {
   readonly #verdicts = new WeakMap<Container, Promise<void>>();
   /** The most that has been free since the last measurement. */
   #peak: Footprint = { bytes: 0, inodes: 0 };
+  #hadRoomAtMs = Number.NEGATIVE_INFINITY;
 
   constructor(private readonly parts: Parts) {
     this.#limitBytes = (parts.limitMiB ?? Infinity) * MIB;
@@ -55,13 +69,19 @@ export class DiskGuard {
     };
   }
 
+  /** More than a sandbox that starts now can take without being a filler, and yet not the whole disk. */
+  ceilingBytes(): number | undefined {
+    const bytes = Math.floor(Math.max(this.fairUse().bytes, CEILING * this.#free().bytes));
+    return Number.isFinite(bytes) ? bytes : undefined;
+  }
+
   /** Ends the sandbox if a second copy of so many of its bytes would make it a filler. */
   judgeCopy(container: Container, bytes: number): void {
     const free = this.#free();
     this.#judge(container, { bytes, inodes: 0 }, { ...free, bytes: free.bytes - bytes });
   }
 
-  /** Set once the disk has been full during the sandbox's life. The sandbox has ended when it resolves. */
+  /** Set once the disk is full. When it resolves, the sandbox has ended or the fullness has passed. */
   verdictOn(container: Container): Promise<void> | undefined {
     const problem = this.parts.disk.fullProblem();
     if (problem !== null) this.#condemnAll(problem);
@@ -84,7 +104,8 @@ export class DiskGuard {
 
   #tick(): void {
     const problem = this.parts.disk.fullProblem();
-    if (problem !== null) this.#condemnAll(problem);
+    if (problem === null) this.#hadRoomAtMs = performance.now();
+    else this.#condemnAll(problem);
     const free = this.#free();
     const peak = this.#peak;
     for (const unit of UNITS) peak[unit] = Math.max(peak[unit], free[unit]);
@@ -129,23 +150,40 @@ export class DiskGuard {
   #condemnAll(problem: string): void {
     const containers = this.#alive().filter((container) => !this.#verdicts.has(container));
     if (containers.length === 0) return;
-    const verdict = this.#findFillers(containers).then(() => {
-      for (const container of containers) container.end("engine_failed", problem);
-    });
+    const verdict = this.#settle(containers, problem);
     for (const container of containers) this.#verdicts.set(container, verdict);
   }
 
-  /** Space can be hidden from any measurement, but not from the removal that gives it back. */
-  async #findFillers(containers: Container[]): Promise<void> {
-    const { engine } = this.parts;
+  async #settle(containers: Container[], problem: string): Promise<void> {
+    const fullAtMs = performance.now();
     const free = this.#free();
     await Promise.all(
       containers.map(async (each) => this.#judge(each, await this.#footprintOf(each), free)),
     );
+    while (!this.#knowsFiller(containers)) {
+      // Ending them all now would give a retry to whoever took the space and gave it back.
+      if (this.#hadRoomAtMs > fullAtMs) {
+        for (const container of containers) this.#verdicts.delete(container);
+        return;
+      }
+      if (performance.now() - fullAtMs > BRIEF_MS) break;
+      await pause(CHECK_MS, undefined);
+    }
+    await this.#findByRemoval(containers, free);
+    for (const container of containers) container.end("engine_failed", problem);
+  }
+
+  #knowsFiller(containers: Container[]): boolean {
+    const known = [...containers, ...this.parts.containers()];
+    return known.some(({ endCause }) => endCause === "out_of_disk");
+  }
+
+  /** Space can be hidden from any measurement, but not from the removal that gives it back. */
+  async #findByRemoval(containers: Container[], free: Footprint): Promise<void> {
+    const { engine } = this.parts;
     for (const container of containers) {
       // The removal of a filler that has been found would count for another.
-      const known = [...containers, ...this.parts.containers()];
-      if (known.some(({ endCause }) => endCause === "out_of_disk")) return;
+      if (this.#knowsFiller(containers)) return;
       const before = this.#free();
       await removeContainer(engine, container.name, container.signal).catch(ignore);
       const after = this.#free();

@@ -52,9 +52,15 @@ export class Container {
   #oom = { atMs: Number.NEGATIVE_INFINITY, next: deferred() };
   /** How much of the engine's disk it may take without being to blame if that fills. */
   readonly fairUse: Footprint;
+  /** Where the kernel stops its writes. None on a disk that the node cannot see. */
+  readonly ceilingBytes: number | undefined;
   readonly output = new Throttle(OUTPUT_BYTES_PER_SECOND);
   /** Whether the node itself has paused it. */
   isFrozen = false;
+  /** The engine hung on starting it, and may never remove it. It runs nothing, so it takes no room. */
+  isStuck = false;
+  /** The container that holds its network, if one does. */
+  holder: string | undefined;
   endCause: SandboxEnd["cause"] | undefined;
   readonly ended = this.#end.promise;
   /** Aborts, with a `sandbox_ended` error, when the sandbox ends. */
@@ -67,6 +73,7 @@ export class Container {
     this.#diskGuard = diskGuard;
     this.#probe = probe;
     this.fairUse = diskGuard.fairUse();
+    this.ceilingBytes = diskGuard.ceilingBytes();
   }
 
   /** The first cause stands. */
@@ -96,6 +103,13 @@ export class Container {
     await this.watch.ping();
     const hadOutage = this.watch.brokenSince(performance.now() - OUTAGE_SHADOW_MS);
     this.end(hadOutage ? "engine_failed" : "sandbox_killed", why);
+  }
+
+  /** Ends the sandbox if the holder of its network has stopped, without waiting for that news. */
+  async checkNetwork(): Promise<void> {
+    if (this.holder === undefined || this.signal.aborted) return;
+    if ((await this.#inspect(this.holder))?.running) return;
+    await this.loseNetwork("The container that held the sandbox's network has stopped.");
   }
 
   /** Whether a process has been killed at the memory limit since then. Waits a moment for the news. */
@@ -193,9 +207,9 @@ export class Container {
     return current >= limit * NEAR_PID_LIMIT ? limit : undefined;
   }
 
-  #inspect(): Promise<ContainerState | undefined> {
+  #inspect(name = this.name): Promise<ContainerState | undefined> {
     const options = { timeoutMs: INSPECT_TIMEOUT_MS, signal: this.signal };
-    return inspectContainer(this.engine, this.name, options);
+    return inspectContainer(this.engine, name, options);
   }
 
   /** The engine reports a kill before the death that it causes, and only when asked for one. */

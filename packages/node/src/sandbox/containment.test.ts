@@ -175,6 +175,8 @@ while True:
     const plant =
       "for name in cat setsid bash env; do printf '#!/bin/sh\\n: >/raised' >/tmp/$name; chmod +x /tmp/$name; done";
     await run(sandbox, plant, { user: "nobody" });
+    // Not even where the image lacks the real one.
+    await run(sandbox, "rm /usr/bin/bash");
     const check = { fresh: true, timeoutMs: 5000 };
     expect(await run(sandbox, "[ -e /raised ] || echo safe", check)).toMatchObject({
       stdout: "safe\n",
@@ -301,4 +303,20 @@ test("a snapshot has the files and volumes, no processes, and is its lease's alo
     .poll(() => docker("images", "--quiet", `--filter=label=slotpool.node=${host.node.id}`))
     .toBe("");
   await docker("rmi", image);
+});
+
+test("a snapshot that is killed from outside as it starts is not blamed on its files", async () => {
+  const lease = await host.pool.acquire({});
+  const [slot] = lease.slots;
+  const agent = await slot.start({ image: BASE_IMAGE });
+  // Its copy never gets as far as a shell.
+  await run(agent, "rm /bin/sh; printf '#!/bin/bash\\nexec sleep 60' >/bin/sh; chmod +x /bin/sh");
+  const snapshot = await agent.snapshot();
+  await agent.stop();
+  const failure = slot.start(snapshot).catch((error) => error);
+  const copy = () => docker("ps", "--quiet", `--filter=ancestor=${snapshot.image}`);
+  await expect.poll(copy).not.toBe("");
+  await docker("kill", await copy());
+  expect(await failure).toMatchObject({ code: "sandbox_killed" });
+  await lease.release();
 });

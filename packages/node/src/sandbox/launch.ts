@@ -6,6 +6,7 @@ import {
   type Resources,
   type SandboxSpec,
   SlotpoolError,
+  SYSTEM_PATH,
 } from "@slotpool/protocol";
 import { type CommandContext, startCommand } from "../commands/command.ts";
 import { withoutComments } from "../commands/scripts.ts";
@@ -43,6 +44,7 @@ export interface LauncherParts {
   networks: Networks;
   images: Images;
   cores: Cores;
+  mayHaveDiskQuotas: boolean;
   privileges: PrivilegePolicy;
   snapshots: Snapshots;
 }
@@ -65,7 +67,11 @@ export interface Launched {
 
 /** Makes containers. What each one takes of the node is given back when it is gone. */
 export class Launcher {
-  constructor(private readonly parts: LauncherParts) {}
+  #hasDiskQuotas: boolean;
+
+  constructor(private readonly parts: LauncherParts) {
+    this.#hasDiskQuotas = parts.mayHaveDiskQuotas;
+  }
 
   /** Throws what is wrong with a spec on this node, without a call to the engine. */
   check(spec: SandboxSpec, leaseId: string | undefined): Privileges {
@@ -111,9 +117,13 @@ export class Launcher {
       env,
       networkMode: network?.container.networkMode ?? "host",
       emptyVolumes: snapshot?.volumes,
+      maxFileBytes: container.ceilingBytes,
       privileges,
     });
-    if (snapshot) await snapshots.restoreVolumes(snapshot, container);
+    if (snapshot) {
+      await snapshots.restoreVolumes(snapshot, container);
+      await snapshots.assertStartable(container);
+    }
     await network?.beforeStart(container.signal);
 
     const shells = new ShellPool(container);
@@ -169,12 +179,24 @@ export class Launcher {
     const { cores } = this.parts;
     const { ids } = container.keep(cores.take(spec.cpus));
     try {
-      await createContainer(container.engine, { ...spec, cores: ids });
+      await this.#createWithQuota(container, { ...spec, cores: ids });
       return ids;
     } catch (error) {
       if (!mayRepeat || !cores.learnFrom(messageOf(error))) throw error;
       return this.#create(container, spec, false);
     }
+  }
+
+  async #createWithQuota({ engine, ceilingBytes }: Container, spec: ContainerSpec): Promise<void> {
+    if (this.#hasDiskQuotas) {
+      try {
+        return await createContainer(engine, { ...spec, maxLayerBytes: ceilingBytes });
+      } catch (error) {
+        if (!messageOf(error).includes("--storage-opt")) throw error;
+        this.#hasDiskQuotas = false;
+      }
+    }
+    await createContainer(engine, spec);
   }
 }
 
@@ -184,6 +206,7 @@ const policiesOf = (spec: SandboxSpec): NonNullable<SandboxSpec["laterNetworks"]
 ];
 
 function tie(container: Container, network: Attachment): Attachment {
+  container.holder = network.record.holder;
   container.afterRemoval(() => network.release());
   void network.lost.then((why) => container.loseNetwork(why));
   return network;
@@ -204,7 +227,12 @@ async function startIdle(context: CommandContext): Promise<void> {
   shells.keep(
     (await Shell.ofMainProcess(container, socket)) ?? (await shells.open(undefined, signal)),
   );
-  const request = { command: MAKE_LOG_FOLDERS, cwd: "/", timeoutMs: FOLDERS_TIMEOUT_MS };
+  const request = {
+    command: MAKE_LOG_FOLDERS,
+    env: { PATH: SYSTEM_PATH },
+    cwd: "/",
+    timeoutMs: FOLDERS_TIMEOUT_MS,
+  };
   // It fails for a user other than root, and in an image without those programs.
   if ((await startCommand(context, request).result).exitCode !== 0) await makeLogFolders(container);
 }
@@ -225,9 +253,14 @@ export function isImagesFault(error: unknown): boolean {
   return wasRefused || hasCause(error, "sandbox_ended", "sandbox_unusable");
 }
 
+/** Whether the engine took a call, and gave no answer. */
+export function wasUnanswered(error: unknown): boolean {
+  return error instanceof EngineError && error.status === undefined && !error.unreachable;
+}
+
 /** For a snapshot, whose files are the agent's work, the error is one that earns no retry. */
 export function startFailure(spec: SandboxSpec, error: unknown, isSnapshot: boolean): unknown {
-  if (!isImagesFault(error)) return error;
+  if (!isImagesFault(error) && !(isSnapshot && wasUnanswered(error))) return error;
   const detail = error instanceof EngineError ? error.detail : messageOf(error);
   return isSnapshot
     ? new SlotpoolError("sandbox_unusable", `The snapshot's files do not start. ${detail}`)

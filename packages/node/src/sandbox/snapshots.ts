@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { posix } from "node:path";
 import { Readable } from "node:stream";
 import { SlotpoolError, type Snapshot } from "@slotpool/protocol";
-import { getArchive, putArchive } from "../engine/archives.ts";
+import { getArchive, putArchive, statPath } from "../engine/archives.ts";
 import {
   createContainer,
   inspectContainer,
@@ -18,6 +18,9 @@ import type { Container } from "./container.ts";
 
 const MAX_PER_LEASE = 16;
 const TIMEOUT_MS = 600_000;
+const USER_FILES = ["/etc/passwd", "/etc/group"];
+/** What is there once a container runs is not what its files show. */
+const KERNEL_FOLDERS = /^\/(?:dev|proc|sys)\//;
 
 /** Whose a snapshot is. It is removed when `signal` aborts. */
 export interface SnapshotOwner {
@@ -92,6 +95,21 @@ export class Snapshots {
   /** Fills the volumes of a container that was made from a snapshot, and has not started. */
   restoreVolumes({ keeper, volumes }: SavedFiles, { name, signal }: Container): Promise<void> {
     return this.#copy(volumes, { from: keeper, to: name, signal }, ignore);
+  }
+
+  /**
+   * The engine reads these files as it starts a container. On a FIFO it waits for good, and that
+   * container can then not even be removed.
+   */
+  async assertStartable({ engine, name, signal }: Container): Promise<void> {
+    for (const path of USER_FILES) {
+      const found = await statPath(engine, name, path, signal);
+      const target = found?.linkTarget;
+      const file = target === undefined ? found : await statPath(engine, name, target, signal);
+      if (KERNEL_FOLDERS.test(target ?? "") || (file && !file.isRegularFile)) {
+        throw new SlotpoolError("sandbox_unusable", `${path} is not a regular file.`);
+      }
+    }
   }
 
   /** Resolves when the snapshots of the leases that have ended are gone. */
