@@ -32,8 +32,11 @@ export interface OwnEngine {
   stop(): Promise<void>;
 }
 
-/** A Docker engine that a test may break, in a network namespace of its own. It takes Linux and root. */
-export async function startOwnEngine(config: object = {}): Promise<OwnEngine> {
+/**
+ * A Docker engine that a test may break, in a network namespace of its own. It takes Linux and root.
+ * With `xfsOptions`, its disk is XFS, mounted with those. That takes xfsprogs.
+ */
+export async function startOwnEngine(config: object = {}, xfsOptions?: string): Promise<OwnEngine> {
   if (process.platform !== "linux" || process.getuid?.() !== 0) {
     throw new Error("This test starts a Docker engine of its own, so it needs root on Linux.");
   }
@@ -44,7 +47,12 @@ export async function startOwnEngine(config: object = {}): Promise<OwnEngine> {
   const [host, disk, spareDisk] = [`unix://${folder}/sock`, `${folder}/disk`, `${folder}/spare`];
   for (const path of [disk, spareDisk]) {
     mkdirSync(path);
-    await run("mount", ["-t", "tmpfs", "-o", `size=${path === disk ? 128 : 1}m`, name, path]);
+    if (path === disk && xfsOptions) {
+      await run("mkfs.xfs", ["-d", `file,name=${folder}/xfs,size=320m`], { env });
+      await run("mount", ["-o", `loop,${xfsOptions}`, `${folder}/xfs`, path]);
+    } else {
+      await run("mount", ["-t", "tmpfs", "-o", `size=${path === disk ? 128 : 1}m`, name, path]);
+    }
   }
   writeFileSync(`${folder}/daemon.json`, JSON.stringify(config));
   const flags = Object.entries({

@@ -147,8 +147,11 @@ describe.concurrent("on a snapshot", () => {
     expect(result).toMatchObject(passes);
   });
 
-  test("files from which no sandbox starts are a 0, and earn no retry", async () => {
-    const result = await rollOut("rm /usr/bin/{sh,dash,bash}", rewardIf("true"), { grading });
+  test.each([
+    ["starts", "rm /usr/bin/{sh,dash,bash}"],
+    ["is made", "rm -r /app; touch /app"],
+  ])("files from which no sandbox %s are a 0, and earn no retry", async (_what, act) => {
+    const result = await rollOut(act, rewardIf("true"), { grading });
     expect(result).toMatchObject({ reward: 0, failure: null, zeroReason: expect.any(String) });
   });
 });

@@ -11,6 +11,7 @@ import { DockerNode } from "./node.ts";
 import { ownerLabels } from "./owner.ts";
 import { Reaper, SWEEP_TIMEOUT_MS } from "./reaper.ts";
 import { Cores } from "./sandbox/cores.ts";
+import { DiskQuotas } from "./sandbox/disk-quotas.ts";
 import { PrivilegePolicy } from "./sandbox/privileges.ts";
 import { Snapshots } from "./sandbox/snapshots.ts";
 import { Sandboxes } from "./sandboxes.ts";
@@ -69,7 +70,7 @@ export async function openNode(options: NodeOptions): Promise<Node> {
       networks,
       images,
       privileges,
-      mayHaveDiskQuotas: features.mayHaveDiskQuotas,
+      diskQuotas: new DiskQuotas({ engine, features, nodeId, placement }),
       cores: new Cores(features.limits.cores ? host.cpus : 0),
       snapshots: new Snapshots({ engine, reaper, nodeId, placement }),
     });

@@ -55,6 +55,8 @@ export class Container {
   /** Where the kernel stops its writes. None on a disk that the node cannot see. */
   readonly ceilingBytes: number | undefined;
   readonly output = new Throttle(OUTPUT_BYTES_PER_SECOND);
+  /** An engine that fails to create a container reports its removal, which is not a kill. */
+  wasCreated = false;
   /** Whether the node itself has paused it. */
   isFrozen = false;
   /** The engine hung on starting it, and may never remove it. It runs nothing, so it takes no room. */
@@ -138,7 +140,7 @@ export class Container {
       this.#oom = { atMs: performance.now(), next: deferred() };
       return;
     }
-    if (this.#died || this.signal.aborted) return;
+    if (!this.wasCreated || this.#died || this.signal.aborted) return;
     this.#died = true;
     void this.#explainDeath(event);
   }

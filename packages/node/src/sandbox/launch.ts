@@ -28,6 +28,7 @@ import { LABELS } from "../labels.ts";
 import type { Attachment, Networks } from "../network/index.ts";
 import type { Container } from "./container.ts";
 import type { Cores } from "./cores.ts";
+import type { DiskQuotas } from "./disk-quotas.ts";
 import idle from "./idle.sh?raw";
 import { canChangeNetwork, type PrivilegePolicy } from "./privileges.ts";
 import type { Snapshots } from "./snapshots.ts";
@@ -44,7 +45,7 @@ export interface LauncherParts {
   networks: Networks;
   images: Images;
   cores: Cores;
-  mayHaveDiskQuotas: boolean;
+  diskQuotas: DiskQuotas;
   privileges: PrivilegePolicy;
   snapshots: Snapshots;
 }
@@ -67,11 +68,7 @@ export interface Launched {
 
 /** Makes containers. What each one takes of the node is given back when it is gone. */
 export class Launcher {
-  #hasDiskQuotas: boolean;
-
-  constructor(private readonly parts: LauncherParts) {
-    this.#hasDiskQuotas = parts.mayHaveDiskQuotas;
-  }
+  constructor(private readonly parts: LauncherParts) {}
 
   /** Throws what is wrong with a spec on this node, without a call to the engine. */
   check(spec: SandboxSpec, leaseId: string | undefined): Privileges {
@@ -95,6 +92,7 @@ export class Launcher {
     const snapshot = snapshots.find(spec.image, leaseId);
     container.keep(images.pin(spec.image));
     const image = await this.#imageOf(container, spec);
+    const hasDiskQuotas = await this.parts.diskQuotas.areEnforced(spec.image);
     const network = await this.#attach(container, request, privileges);
 
     const workdir = posix.resolve("/", image.workdir, spec.workdir ?? ".");
@@ -118,8 +116,10 @@ export class Launcher {
       networkMode: network?.container.networkMode ?? "host",
       emptyVolumes: snapshot?.volumes,
       maxFileBytes: container.ceilingBytes,
+      maxLayerBytes: hasDiskQuotas ? container.ceilingBytes : undefined,
       privileges,
     });
+    container.wasCreated = true;
     if (snapshot) {
       await snapshots.restoreVolumes(snapshot, container);
       await snapshots.assertStartable(container);
@@ -145,6 +145,7 @@ export class Launcher {
 
   /** Takes again what a sandbox from before a restart had of the node. */
   resume(container: Container, { image, cores }: SandboxRecord, network?: Attachment): void {
+    container.wasCreated = true;
     if (image !== undefined) container.keep(this.parts.images.pin(image));
     if (cores) container.keep(this.parts.cores.hold(cores.ids, cores.cpus));
     if (network) tie(container, network);
@@ -179,24 +180,12 @@ export class Launcher {
     const { cores } = this.parts;
     const { ids } = container.keep(cores.take(spec.cpus));
     try {
-      await this.#createWithQuota(container, { ...spec, cores: ids });
+      await createContainer(container.engine, { ...spec, cores: ids });
       return ids;
     } catch (error) {
       if (!mayRepeat || !cores.learnFrom(messageOf(error))) throw error;
       return this.#create(container, spec, false);
     }
-  }
-
-  async #createWithQuota({ engine, ceilingBytes }: Container, spec: ContainerSpec): Promise<void> {
-    if (this.#hasDiskQuotas) {
-      try {
-        return await createContainer(engine, { ...spec, maxLayerBytes: ceilingBytes });
-      } catch (error) {
-        if (!messageOf(error).includes("--storage-opt")) throw error;
-        this.#hasDiskQuotas = false;
-      }
-    }
-    await createContainer(engine, spec);
   }
 }
 
