@@ -76,8 +76,9 @@ describe("slotpool up", () => {
     const finished = await submit(scheduler, tasks, noop);
     const cut = await submit(scheduler, tasks, { config });
     await Promise.all([collect(scheduler, finished), stalled()]);
-    expect(allText(first.dataDir)).toContain(modelApiKey);
+    expect(allText(first.dataDir)).toContain(`${finished}:secrets`);
     await first.stop();
+    expect(allText(first.dataDir)).not.toContain(`${finished}:secrets`);
     expect(allText(store)).toContain("Do the task.");
     expect(allText(first.dataDir) + allText(store)).not.toContain(modelApiKey);
 

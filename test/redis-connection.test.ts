@@ -191,10 +191,11 @@ describe("behind Sentinel, with TLS and passwords", () => {
 
     await failOver(cluster);
     await expect.poll(() => portOf(redis)).toBe(cluster.replica.port);
-    // Each sentinel's word makes the connection start over, and meanwhile it refuses commands.
-    await expect.poll(() => queue.add("second job", {})).toBeDefined();
+    // The connections start over once more at the sentinel's word. Meanwhile a command is refused,
+    // and a job whose delivery is cut is lost, which a pool makes up for when its lease expires.
+    const send = () => Promise.all([queue.add("second job", {}), redis.publish("news", "event")]);
     await expect
-      .poll(() => redis.publish("news", "event").then(() => heard))
+      .poll(() => send().then(() => heard))
       .toEqual(expect.arrayContaining(["second job", "event"]));
   });
 });

@@ -3,7 +3,14 @@ import { join } from "node:path";
 import { SchedulerClient } from "@slotpool/client";
 import { openKeyFile } from "@slotpool/service";
 import { expect, onTestFinished, test } from "vitest";
-import { API_KEY, logger, shortTask, startRig } from "../support/scheduler.ts";
+import {
+  API_KEY,
+  logger,
+  newClaim,
+  nodeReport,
+  shortTask,
+  startRig,
+} from "../support/scheduler.ts";
 import { tempDir } from "../support/temp.ts";
 import { send } from "./support.ts";
 
@@ -36,7 +43,12 @@ test("the shared key rotates with no restart, and a run's sealed secrets still o
   await rig.close();
   await rig.redis.flushall();
   const { url } = await rig.another({ apiKey: "the-new-key" });
-  expect((await new SchedulerClient({ url, apiKey }).runStatus("r")).state).toBe("running");
-  const [secrets] = await rig.redis.keys("*secrets*");
-  expect(await rig.redis.get(secrets)).toContain("the-model-key");
+  const client = new SchedulerClient({ url, apiKey });
+  const claimed = async () => {
+    await client.reportNode(nodeReport("n1", url));
+    await client.reportRunner({ runnerId: "r1", capacity: 1, leaseIds: [] });
+    const [leaseId] = await rig.redis.smembers("{slotpool}:attempts:unclaimed");
+    return leaseId && client.claimAttempt(leaseId, newClaim());
+  };
+  await expect.poll(claimed).toMatchObject({ secrets: { modelApiKey: "the-model-key" } });
 });

@@ -168,7 +168,7 @@ test("no secret is in a log, a metric, an output or a reply, or in Redis after i
   const results = (await Promise.all(runIds.map((runId) => collect(tenant, runId)))).flat();
   expect(results).toMatchObject([{ reward: 1 }, { failure: { cause: "model_rejected" } }]);
   expect(JSON.stringify(model.requests)).toContain(TASK_SECRET);
-  expect(duringRun).toContain(MODEL_KEY);
+  expect(duringRun).toContain(":secrets");
 
   const noop = { config: { agent: { kind: "noop" } }, secrets };
   const groups = [{ task: shortTask("t"), rollouts: 1 }];
@@ -205,10 +205,11 @@ test("no secret is in a log, a metric, an output or a reply, or in Redis after i
     metrics: await Promise.all((await listeners()).map((url) => call(`${url}/metrics`))),
     outputs: results.flatMap(({ folder }) => filesIn(folder)),
     commands: [created.stderr, revoked, listed],
-    redis: await inRedis(),
+    redis: [duringRun, await inRedis()],
     disk: filesIn(pool.dataDir),
     log: pool.output(),
   };
+  expect(places.redis[1]).not.toContain(":secrets");
   expect(places.outputs.join()).toContain("[redacted]");
   const leaks = Object.entries(places).flatMap(([place, contents]) =>
     [SHARED, MODEL_KEY, TASK_SECRET, key]
