@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import type { OutputListener } from "@slotpool/protocol";
 
 const MAX_NOTE_BYTES = 64;
 const NEWLINE = 10;
@@ -63,6 +64,22 @@ export class MarkReader {
   #emit(bytes: Buffer): void {
     if (bytes.length > 0) this.#listener.onBytes(bytes);
   }
+}
+
+/** Passes output on, and calls `onEnd` once both streams have had the mark: they travel apart. */
+export function untilMarked(
+  mark: string,
+  onBytes: OutputListener,
+  onEnd: () => void,
+): OutputListener {
+  const open = new Set(["stdout", "stderr"]);
+  const readerOf = (stream: "stdout" | "stderr"): MarkReader =>
+    new MarkReader(mark, {
+      onBytes: (bytes) => onBytes(stream, bytes),
+      onNote: () => open.delete(stream) && open.size === 0 && onEnd(),
+    });
+  const readers = { stdout: readerOf("stdout"), stderr: readerOf("stderr") };
+  return (stream, bytes) => readers[stream].push(bytes);
 }
 
 /** A pid that a sandbox reported, if it is one that may be killed. */

@@ -4,7 +4,7 @@ import { frameReader, startExec } from "../engine/execs.ts";
 import type { Container } from "../sandbox/container.ts";
 import { ByteTail } from "../util/byte-tail.ts";
 import { abortable, deferred, ignore, onAbort, Scope } from "../util/waits.ts";
-import { MarkReader, newMark, parsePid } from "./marks.ts";
+import { MarkReader, newMark, parsePid, untilMarked } from "./marks.ts";
 import relay from "./relay.sh?raw";
 import { type Defaults, FIND_PROGRAM, type Launch, runScript, withoutComments } from "./scripts.ts";
 import script from "./shell.sh?raw";
@@ -51,13 +51,10 @@ export class Shell {
     this.user = user;
     this.#socket = socket;
     const link = onAbort(container.signal, () => this.close());
-    const onBytes = (bytes: Buffer): void => this.#onBytes("stdout", bytes);
-    const ending = endMark && new MarkReader(endMark, { onBytes, onNote: () => this.close() });
+    const onBytes: OutputListener = (stream, bytes) => this.#onBytes(stream, bytes);
     socket.on(
       "data",
-      frameReader((stream, bytes) =>
-        ending && stream === "stdout" ? ending.push(bytes) : this.#onBytes(stream, bytes),
-      ),
+      frameReader(endMark ? untilMarked(endMark, onBytes, () => this.close()) : onBytes),
     );
     container.output.limit(socket);
     socket.on("close", () => {

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { frameReader } from "../engine/execs.ts";
-import { MarkReader, newMark, parsePid } from "./marks.ts";
+import { MarkReader, newMark, parsePid, untilMarked } from "./marks.ts";
 import { OutputKeeper } from "./output.ts";
 
 fc.configureGlobal({ seed: 20_260_101, numRuns: 300 });
@@ -106,6 +106,18 @@ test("any jumble of marks is read the same however it is cut, and little of it i
     expect(heard.text).toMatch(/x{200}$/);
   });
   fc.assert(property);
+});
+
+test("a shell's end on stdout does not cut off what is still on its way on stderr", () => {
+  const [mark, heard] = [newMark(), [] as string[]];
+  const push = untilMarked(
+    mark,
+    (_, bytes) => heard.push(String(bytes)),
+    () => heard.push("end"),
+  );
+  push("stdout", Buffer.from(`${mark} gone\n`));
+  push("stderr", Buffer.from(`exit 0${mark} gone\n`));
+  expect(heard).toEqual(["exit 0", "end"]);
 });
 
 test("no word passes for a pid that would kill pid 1 or everything, or be more than a number", () => {

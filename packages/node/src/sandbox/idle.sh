@@ -13,6 +13,7 @@ if [ $# -gt 0 ] && read -r mark; then
     done
   )
   printf '%s gone\n' "$mark"
+  printf '%s gone\n' "$mark" >&3
   exec </dev/null >/dev/null 3>&-
 fi
 while :; do (read -r pid _ </proc/self/stat; kill -STOP "$pid"); done
