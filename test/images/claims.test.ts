@@ -75,3 +75,31 @@ test("a time limit that ran out fails nobody who has a longer one", async () => 
   const patient = { ready: "make", limitMs: 1001, awaited: "of-a" };
   expect(await claim("b", patient)).toEqual({ step: "make" });
 });
+
+test("a busy holder comes before one that has failed, and a sick one is given up", async () => {
+  const { rig, claim } = await start();
+  const ready = "fetch";
+  await claim("a", { have: [copy("1")] });
+  for (const nodeId of ["c", "d"]) await claim(nodeId, { ready });
+  await claim("b", { have: [copy("1")] });
+  expect(await claim("e", { ready, avoid: ["b"] })).toEqual({ step: "wait" });
+  const alone = { avoid: ["b"], lacking: "a" };
+  expect(await claim("e", { ...alone, ready })).toMatchObject({ peer: { nodeId: "b" } });
+
+  const sicken = () => rig.report("b", {}, { problem: "The engine is down." });
+  await sicken();
+  expect(await claim("e", { ready })).toMatchObject({ peer: { nodeId: "b" } });
+  expect(await claim("e", { ...alone, ready })).toEqual({ step: "wait" });
+  await rig.advance(IMAGE_LIMITS.absenceMs + 1);
+  await sicken();
+  expect(await claim("e", { ...alone, ready: "make" })).toEqual({ step: "make" });
+});
+
+test("after a loss of Redis, a copy that was in use comes before a stale one", async () => {
+  const { rig, claim, report } = await start();
+  await claim("a", { have: [copy("1")] });
+  await rig.wipe();
+  expect(await claim("b", { have: [copy("2")] })).toEqual({ step: "wait" });
+  await report("a", { offers: [{ key, ...copy("1") }] });
+  expect(await claim("a", { have: [copy("1")] })).toEqual({ step: "use", ...copy("1") });
+});

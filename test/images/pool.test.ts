@@ -100,6 +100,14 @@ describe("from a peer", () => {
     expect(second.contentId).not.toBe(first.contentId);
   });
 
+  test("an image whose only holder cannot be reached is made again", async () => {
+    const [{ a, b }, { gate, spec }] = [await startPool({ patienceMs: 1 }), await opened()];
+    await a.prepare(spec);
+    a.door.mode = "down";
+    await b.prepare(spec);
+    expect([gate.arrivals, b.outcomes().built]).toEqual([2, 1]);
+  });
+
   test("an image that its only holder has lost is made again", async () => {
     const [{ a, b }, { gate, spec }] = [await startPool(), await opened()];
     await engines[0].docker("rmi", (await a.prepare(spec)).id);
@@ -120,6 +128,13 @@ describe("through a registry with a password", () => {
     expect(gate.arrivals).toBe(1);
     expect(b.outcomes()).toMatchObject({ registry: 1, peer: 0 });
     for (const engine of engines) expect((await namesOn(engine)).join()).not.toContain(registry);
+  });
+
+  test("a peer stands in when the registry is too slow to make progress", async () => {
+    const [{ a, b }, { spec }] = [await startPool({ registry, patienceMs: 1 }), await opened()];
+    const built = await a.prepare(spec);
+    expect(await b.prepare(spec)).toEqual(built);
+    expect(b.outcomes()).toMatchObject({ registry: 0, peer: 1 });
   });
 
   test("a peer stands in when a node's password is wrong, to pull or to push", async () => {

@@ -1,10 +1,12 @@
 import { randomBytes } from "node:crypto";
 import {
   type AcquireOptions,
+  Announcement,
   type Lease,
   LeaseRequest,
   MAX_AHEAD,
   type Pool,
+  type Prospect,
   type SlotGrant,
   SlotpoolError,
   type Waiting,
@@ -16,6 +18,8 @@ import { parse } from "./util/parse.ts";
 import { abortable, deferred, onAbort, Scope, sharedController } from "./util/waits.ts";
 
 const MAX_WAITERS = 10_000;
+/** A node drops a list of prospects that is not renewed. */
+const RENEWAL_MS = 5000;
 /** The holder is this very process, so the limit only catches a lease that was forgotten. */
 const MAX_LIFE_MS = 7 * 24 * 3_600_000;
 
@@ -35,7 +39,9 @@ export class LocalPool implements Pool {
   readonly #node: Node;
   readonly #line = new Set<Waiter>();
   readonly #leases = new Map<string, SlotGrant[]>();
+  readonly #announced = new Map<string, { images: Prospect[]; untilMs: number }>();
   readonly #closed = sharedController();
+  readonly #timer = setInterval(() => this.#renew(), RENEWAL_MS).unref();
 
   constructor(node: Node) {
     this.#node = node;
@@ -68,7 +74,21 @@ export class LocalPool implements Pool {
     }
   }
 
+  /** Has the images prepared. Sandboxes are warmed only for the line, whose order is certain. */
+  async announce(id: string, unchecked: Announcement): Promise<void> {
+    const { prospects, ttlMs } = parse(Announcement, unchecked, "announcement");
+    const images = prospects.map((prospect) => ({ ...prospect, count: 0 }));
+    this.#announced.set(id, { images, untilMs: Date.now() + ttlMs });
+    this.#serve();
+  }
+
+  async withdraw(id: string): Promise<void> {
+    if (this.#announced.delete(id)) this.#serve();
+  }
+
   async close(): Promise<void> {
+    clearInterval(this.#timer);
+    this.#announced.clear();
     this.#closed.abort(new SlotpoolError("cancelled", "The pool was closed."));
     this.#line.clear();
     await Promise.all([...this.#leases.keys()].map((leaseId) => this.#release(leaseId)));
@@ -93,6 +113,14 @@ export class LocalPool implements Pool {
     await ended;
   }
 
+  #renew(): void {
+    if (this.#line.size + this.#announced.size === 0) return;
+    for (const [id, { untilMs }] of this.#announced) {
+      if (untilMs <= Date.now()) this.#announced.delete(id);
+    }
+    this.#serve();
+  }
+
   /** Grants from the front of the line while there is room, and tells the rest why they wait. */
   #serve(): void {
     let reason: string | undefined;
@@ -108,13 +136,13 @@ export class LocalPool implements Pool {
       waiter.told = { place, reason };
       waiter.onWait?.(waiter.told);
     }
-    this.#node.expect(
-      [...this.#line]
-        .slice(0, MAX_AHEAD)
-        .flatMap(({ request: { expects, resources, slots } }) =>
-          expects ? { ...expects, resources, count: slots } : [],
-        ),
-    );
+    const queued = [...this.#line]
+      .slice(0, MAX_AHEAD)
+      .flatMap(({ request: { expects, resources, slots } }) =>
+        expects ? { ...expects, resources, count: slots } : [],
+      );
+    const announced = [...this.#announced.values()].flatMap(({ images }) => images);
+    this.#node.expect([...queued, ...announced.slice(0, MAX_AHEAD)]);
   }
 
   #reasonToWait({ request }: Waiter): string | undefined {

@@ -1,8 +1,10 @@
 import type { Prospect } from "@slotpool/protocol";
-import { sandboxKeyOf } from "@slotpool/protocol";
-import { expect, onTestFinished, test } from "vitest";
+import { imageKeyOf, SlotpoolError, sandboxKeyOf } from "@slotpool/protocol";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { BASE_IMAGE, docker } from "../../../test/support/docker.ts";
 import { buildOf, containersOf, openTestNode, run } from "../../../test/support/node.ts";
+import { abortable } from "./util/waits.ts";
+import { WarmPool } from "./warm.ts";
 
 const image = { kind: "pull", reference: BASE_IMAGE } as const;
 const prospectOf = (count: number, sandbox = {}): Prospect => ({
@@ -79,7 +81,10 @@ test("warm sandboxes stay within the node's slots, and give way to real demand",
 test("a prospect with no count gets its image, and one that cannot start is not tried again at once", async () => {
   const { node, warmCount } = await openWarmNode({ slots: 2 });
   const build = await buildOf(`FROM ${BASE_IMAGE}\nLABEL ahead=${node.id}`);
-  node.expect([prospectOf(1, { command: ["/absent"] }), { image: build, resources: {}, count: 0 }]);
+  node.expect([
+    prospectOf(1, { workdir: "/etc/passwd/x" }),
+    { image: build, resources: {}, count: 0 },
+  ]);
   await expect.poll(() => node.state().images).toHaveLength(2);
   await expect.poll(warmCount).toBe(0);
   await expect.poll(() => containersOf(node.id)).toEqual([]);
@@ -88,4 +93,52 @@ test("a prospect with no count gets its image, and one that cannot start is not 
     1,
   );
   await docker("rmi", await docker("images", "--quiet", `--filter=label=ahead=${node.id}`));
+});
+
+test("nothing is warmed that would run a command or an entrypoint before its holder comes", async () => {
+  const { node } = await openWarmNode({ slots: 4 });
+  const build = await buildOf(`FROM ${BASE_IMAGE}\nLABEL entry=${node.id}\nENTRYPOINT ["env"]`);
+  const running = [
+    prospectOf(1, { command: ["sleep", "900"] }),
+    { ...prospectOf(1), image: build },
+  ];
+  node.expect(running);
+  await expect.poll(() => node.state().images).toHaveLength(2);
+  node.expect([...running, prospectOf(1)]);
+  await expect.poll(() => containersOf(node.id)).not.toEqual([]);
+  expect(node.state().warm).toEqual([{ key: sandboxKeyOf(prospectOf(1)), count: 1 }]);
+  await docker("rmi", await docker("images", "--quiet", `--filter=label=entry=${node.id}`));
+});
+
+test("a LocalPool has announced images prepared", async () => {
+  const { node, pool, close } = await openTestNode({ slots: 1 });
+  onTestFinished(close);
+  await pool.announce("next", { prospects: [prospectOf(1)] });
+  await expect.poll(() => node.state().images).toEqual([imageKeyOf(image)]);
+});
+
+test("work on an image stops once it has long left the list, and a broken build is not repeated", async () => {
+  vi.useFakeTimers({ toFake: ["setInterval", "clearInterval", "Date", "performance"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const signals = { slow: [], broken: [] };
+  const prepare = ({ reference }, { signal }) => {
+    signals[reference].push(signal);
+    return reference === "slow"
+      ? abortable(new Promise(() => {}), signal)
+      : Promise.reject(new SlotpoolError("image_build_failed", "It broke."));
+  };
+  const warm = new WarmPool({ images: { prepare, held: () => [] } } as never);
+  onTestFinished(() => warm.close());
+  const list = async (seconds: number, ...names: string[]) => {
+    for (let left = seconds; left > 0; left -= 10) {
+      warm.expect(names.map((reference) => ({ ...prospectOf(0), image: { ...image, reference } })));
+      await vi.advanceTimersByTimeAsync(10_000);
+    }
+  };
+  await list(60, "slow", "broken");
+  await list(20, "broken");
+  expect(signals.slow).toMatchObject([{ aborted: false }]);
+  await list(20, "broken");
+  expect(signals.slow).toMatchObject([{ aborted: true }]);
+  expect(signals.broken).toHaveLength(1);
 });

@@ -1,10 +1,13 @@
 import {
+  hasCause,
   imageKeyOf,
+  MAX_AHEAD,
   MAX_REPORTED_WARM,
   messageOf,
   type Prospect,
   type Resources,
   type SandboxSpec,
+  SlotpoolError,
   type SpecKey,
   sandboxKeyOf,
   type WarmSandboxes,
@@ -13,13 +16,19 @@ import type { Images, ReadyImage } from "./images/types.ts";
 import type { NodeLogger } from "./logger.ts";
 import type { Launch } from "./room.ts";
 import { Recent } from "./util/recent.ts";
-import { sharedController } from "./util/waits.ts";
+import { Scope, sharedController } from "./util/waits.ts";
 
 const TICK_MS = 250;
 /** A prospect leaves the list when its lease is granted, which is before its holder comes. */
 const GRACE_MS = 3000;
 /** A list that the scheduler has not renewed is dropped. */
 const LIST_LIFE_MS = 30_000;
+/** Longer for an image, since a list changes often and a build is costly to begin again. */
+const IMAGE_GRACE_MS = 30_000;
+/** With more images than this in preparation, those that have left the list get no grace. */
+const MAX_PREPARING = 2 * MAX_AHEAD;
+/** How long a build that broke or ran out of time is left to those who need it. */
+const BROKEN_MS = 3_600_000;
 const MAX_AGE_MS = 600_000;
 const DEFAULT_SETUP_MS = 600_000;
 /** How long an image counts as prepared, and a prospect that failed is left alone. */
@@ -35,6 +44,8 @@ interface Entry extends Launch {
   wantedAtMs: number;
 }
 
+type Prepared = ReadyImage & { hasEntrypoint: boolean };
+
 interface Wish {
   prospect: Prospect;
   key: SpecKey;
@@ -43,7 +54,7 @@ interface Wish {
 }
 
 interface Parts {
-  images: Images;
+  images: Pick<Images, "prepare" | "hasEntrypoint" | "held">;
   /** The most warm sandboxes, and the most that start at once. */
   limits(): { count: number; starts: number };
   /** Undefined if there is no room to spare. */
@@ -54,14 +65,16 @@ interface Parts {
 /**
  * Prepares images and starts sandboxes for prospects. A start gets one only if it asks for the very
  * same image, resources and spec, variables included, so it finds nothing there that it did not bring.
+ * Only sandboxes that idle are warmed: a command or an entrypoint would run before the agent came.
  */
 export class WarmPool {
   #wishes: Wish[] = [];
   #wishedAtMs = 0;
   #entries: Entry[] = [];
-  readonly #prepared = new Recent<ReadyImage>(MEMORY.maxEntries, MEMORY.maxAgeMs);
+  readonly #prepared = new Recent<Prepared>(MEMORY.maxEntries, MEMORY.maxAgeMs);
   readonly #failed = new Recent<true>(MEMORY.maxEntries, MEMORY.maxAgeMs);
-  readonly #preparing = new Set<SpecKey>();
+  readonly #broken = new Recent<true>(MEMORY.maxEntries, BROKEN_MS);
+  readonly #preparing = new Map<SpecKey, { scope: Scope; wantedAtMs: number }>();
   readonly #closed = sharedController();
   readonly #timer = setInterval(() => this.tend(), TICK_MS).unref();
 
@@ -74,7 +87,7 @@ export class WarmPool {
       prospect,
       key: sandboxKeyOf(prospect),
       imageKey: imageKeyOf(prospect.image),
-      count: prospect.sandbox && !prospect.sandbox.privileges ? prospect.count : 0,
+      count: isWarmable(prospect) ? prospect.count : 0,
     }));
     this.tend();
   }
@@ -133,10 +146,11 @@ export class WarmPool {
       const isStale = nowMs - entry.wantedAtMs > GRACE_MS || nowMs - entry.bornAtMs > MAX_AGE_MS;
       if (isStale) this.#discard(entry);
     }
+    this.#dropUnwantedImages(nowMs);
     let hasRoom = true;
     for (const { wish, count } of lacking) {
       const image = this.#imageFor(wish);
-      if (!image || this.#failed.get(wish.key)) continue;
+      if (!image || image.hasEntrypoint || this.#failed.get(wish.key)) continue;
       for (let left = count; left > 0 && hasRoom; left--) hasRoom = this.#start(wish, image);
     }
   }
@@ -148,26 +162,47 @@ export class WarmPool {
   }
 
   /** Undefined until it has been prepared, which this sets going. */
-  #imageFor({ prospect, imageKey }: Wish): ReadyImage | undefined {
+  #imageFor(wish: Wish): Prepared | undefined {
+    const { imageKey } = wish;
     const image = this.#prepared.get(imageKey);
     if (image || this.#preparing.has(imageKey) || this.#failed.get(imageKey)) return image;
-    this.#preparing.add(imageKey);
-    const timeoutMs = prospect.setupMs ?? DEFAULT_SETUP_MS;
-    void this.parts.images
-      .prepare(prospect.image, { timeoutMs, signal: this.#closed.signal, ahead: true })
-      .then(
-        (ready) => {
-          this.#prepared.set(imageKey, ready);
-          this.noteImage(ready);
-        },
-        // Whoever comes to need the image hears why.
-        () => this.#failed.set(imageKey, true),
-      )
-      .then(() => {
-        this.#preparing.delete(imageKey);
-        this.tend();
-      });
+    if (this.#broken.get(imageKey) && !this.parts.images.held().includes(imageKey))
+      return undefined;
+    void this.#prepare(wish).then(() => this.tend());
     return undefined;
+  }
+
+  async #prepare({ prospect, imageKey }: Wish): Promise<void> {
+    const { images } = this.parts;
+    using scope = new Scope(this.#closed.signal);
+    const { signal } = scope;
+    this.#preparing.set(imageKey, { scope, wantedAtMs: performance.now() });
+    const timeoutMs = prospect.setupMs ?? DEFAULT_SETUP_MS;
+    try {
+      const ready = await images.prepare(prospect.image, { timeoutMs, signal, ahead: true });
+      const hasEntrypoint = await images.hasEntrypoint(ready.id, signal);
+      this.#prepared.set(imageKey, { ...ready, hasEntrypoint });
+      this.#broken.delete(imageKey);
+      this.noteImage(ready);
+    } catch (error) {
+      // Whoever comes to need the image hears why.
+      if (!signal.aborted) this.#failed.set(imageKey, true);
+      if (hasCause(error, "image_build_failed", "stage_timeout")) this.#broken.set(imageKey, true);
+    } finally {
+      this.#preparing.delete(imageKey);
+    }
+  }
+
+  /** The work itself goes on if a start has come to wait for it. */
+  #dropUnwantedImages(nowMs: number): void {
+    const wanted = new Set(this.#wishes.map(({ imageKey }) => imageKey));
+    const isCrowded = this.#preparing.size > MAX_PREPARING;
+    for (const [imageKey, work] of this.#preparing) {
+      if (wanted.has(imageKey)) work.wantedAtMs = nowMs;
+      else if (isCrowded || nowMs - work.wantedAtMs > IMAGE_GRACE_MS) {
+        work.scope.abort(new SlotpoolError("cancelled", "The image is no longer expected."));
+      }
+    }
   }
 
   #start({ prospect, key }: Wish, image: ReadyImage): boolean {
@@ -206,6 +241,10 @@ export class WarmPool {
     this.#forget(entry);
     entry.occupant.container.end("stopped", "The warm sandbox was not needed.");
   }
+}
+
+function isWarmable({ sandbox }: Prospect): boolean {
+  return sandbox !== undefined && !sandbox.privileges && !sandbox.command;
 }
 
 function matchOf({ image, ...sandbox }: SandboxSpec, resources: Resources): SpecKey {

@@ -18,6 +18,8 @@ export type { BuildSettings, ImageCounts, ImageOptions, Images } from "./types.t
 
 const GRACE_MS = 30_000;
 const BACKOFF_MS = 2000;
+/** Longer than the scheduler waits for a silent holder, which may only be restarting. */
+const PATIENCE_MS = 60_000;
 
 export interface OpenImages {
   engine: Engine;
@@ -36,7 +38,13 @@ export interface OpenImages {
 
 export async function openImages(given: OpenImages): Promise<Images> {
   const { engine, nodeId, architecture, disk, blobs, exchange, logger, options = {} } = given;
-  const { budgetBytes, registry, graceMs = GRACE_MS, shares = true } = options;
+  const {
+    budgetBytes,
+    registry,
+    graceMs = GRACE_MS,
+    shares = true,
+    patienceMs = PATIENCE_MS,
+  } = options;
   const usage = await Usage.open(options.stateFolder ?? given.dataDir, engine.address, logger);
   const pool =
     exchange && shares ? new PoolLink(exchange, { nodeId, architecture }, logger) : undefined;
@@ -57,5 +65,16 @@ export async function openImages(given: OpenImages): Promise<Images> {
     },
   });
   const turns = new Turns();
-  return new NodeImages({ ...shared, maker, turns, pool, registry, logger, blobs, usage, evictor });
+  return new NodeImages({
+    ...shared,
+    maker,
+    turns,
+    pool,
+    registry,
+    patienceMs,
+    logger,
+    blobs,
+    usage,
+    evictor,
+  });
 }

@@ -92,6 +92,12 @@ export class NodeImages implements Images {
     }
   }
 
+  async hasEntrypoint(name: string, signal: AbortSignal): Promise<boolean> {
+    const copy = await this.parts.store.find(name, signal);
+    if (!copy) throw new SlotpoolError("not_found", `This node does not have ${name}.`);
+    return copy.hasEntrypoint;
+  }
+
   pin(name: string): Disposable {
     const { evictor, usage } = this.parts;
     const pin = evictor.pin(name);

@@ -11,6 +11,7 @@ import {
 } from "@slotpool/protocol";
 import { EngineError } from "../engine/engine.ts";
 import { LOG_BYTES } from "../engine/images/build-log.ts";
+import type { Watch } from "../engine/images/transfers.ts";
 import { NO_SPACE } from "../health/disk.ts";
 import { awakeMs } from "../util/clock.ts";
 import { pause, Scope } from "../util/waits.ts";
@@ -27,8 +28,9 @@ import type { ImageLogger, ImageOutcome } from "./types.ts";
 /** A wait is polled at a tenth of its length so far, within these bounds. */
 const POLL_MS = { least: 50, most: 1000 };
 const TRANSFER_TIMEOUT_MS = 1_800_000;
-/** Longer than the scheduler waits for a silent holder, so that a dead peer fails nobody. */
-const PEER_PATIENCE = { failures: 3, ms: 45_000 };
+const FAILURES_TO_DROP_PEER = 3;
+/** If still more holders fail a node, the fault is likelier its own. */
+const MAX_DROPPED_PEERS = 2;
 
 export interface QuestParts {
   store: Store;
@@ -38,6 +40,7 @@ export interface QuestParts {
   credentials: Credentials;
   pool: PoolLink | undefined;
   registry: string | undefined;
+  patienceMs: number;
   logger: ImageLogger | undefined;
   /** Hears of each image that has come onto the engine. */
   onArrival(copy: Copy, outcome: ImageOutcome): void;
@@ -51,7 +54,9 @@ export class Quest {
   /** What the next claim tells the scheduler of the earlier steps. */
   readonly #lessons: Omit<Question, "have" | "ready"> = {};
   readonly #beganAtMs = awakeMs();
-  #peerFailures: { count: number; sinceMs: number } | undefined;
+  readonly #peerFailures = new Map<string, number>();
+  #peersFailSinceMs: number | undefined;
+  #droppedPeers = 0;
 
   constructor(
     private readonly job: Job,
@@ -129,7 +134,8 @@ export class Quest {
     const copy = this.#arrived(await maker.make(job, origin), this.#madeAs());
     if (registry === undefined) return;
     using scope = transferScope(job);
-    copy.stored = await store.push(job, registry, scope.signal).catch((error: unknown) => {
+    using watch = this.#watchRegistry(scope);
+    copy.stored = await store.push(job, registry, watch).catch((error: unknown) => {
       this.#warn(error, "cannot push to the pool's registry, so peers will serve the image");
       return undefined;
     });
@@ -150,7 +156,7 @@ export class Quest {
       const archive = peer && (await pool.exchange.fetch(peer, key, contentId, signal));
       const copy = archive
         ? await store.load(key, archive, contentId, signal)
-        : await store.pull({ key, signal }, stored, contentId);
+        : await this.#pullStored(scope, stored, contentId);
       this.#arrived({ ...copy, ...content }, peer ? "peer" : "registry");
     } catch (error) {
       job.signal.throwIfAborted();
@@ -163,24 +169,42 @@ export class Quest {
     }
   }
 
+  async #pullStored(scope: Scope, stored: string, contentId: string): Promise<Copy> {
+    using watch = this.#watchRegistry(scope);
+    return await this.parts.store.pull({ ...watch, key: this.job.key }, stored, contentId);
+  }
+
+  /** The whole pool may be waiting, and peers can stand in for a registry that has stalled. */
+  #watchRegistry({ signal }: Scope): Watch & Disposable {
+    const { patienceMs } = this.parts;
+    const scope = new Scope(signal);
+    const stalled = (): Error => new Error(`It made no progress for ${patienceMs / 1000} s.`);
+    const onProgress = (): void => void scope.abortAfter(patienceMs, stalled);
+    onProgress();
+    return { signal: scope.signal, onProgress, [Symbol.dispose]: () => scope[Symbol.dispose]() };
+  }
+
   async #notePeerFailure({ nodeId, url }: ImagePeer, error: unknown): Promise<void> {
     if (hasCause(error, "not_found")) {
       this.#lessons.lacking = nodeId;
       return;
     }
-    this.#peerFailures ??= { count: 0, sinceMs: awakeMs() };
-    const failures = this.#peerFailures;
-    failures.count += 1;
-    if (failures.count === 1) this.#warn(error, "cannot fetch an image from a peer");
-    if (
-      failures.count >= PEER_PATIENCE.failures &&
-      awakeMs() - failures.sinceMs > PEER_PATIENCE.ms
-    ) {
-      throw new SlotpoolError(
+    const count = (this.#peerFailures.get(nodeId) ?? 0) + 1;
+    this.#peerFailures.set(nodeId, count);
+    this.#peersFailSinceMs ??= awakeMs();
+    if (count === 1) this.#warn(error, "cannot fetch an image from a peer");
+    const isOverdue = awakeMs() - this.#peersFailSinceMs > this.parts.patienceMs;
+    if (count >= FAILURES_TO_DROP_PEER && isOverdue) {
+      const failure = new SlotpoolError(
         "image_pull_failed",
         `Could not fetch the image from node ${nodeId} at ${url}: ${messageOf(error)} Let nodes ` +
           "reach each other, or give them --image-registry, or --image-sharing off.",
       );
+      // Dropping the last holder may change the pool's content, which a mere hint must not do.
+      if (this.job.isAhead || this.#droppedPeers === MAX_DROPPED_PEERS) throw failure;
+      this.#warn(failure, "giving up on a holder of an image");
+      this.#droppedPeers += 1;
+      this.#lessons.lacking = nodeId;
     }
     const others = (this.#lessons.avoid ?? []).filter((each) => each !== nodeId);
     this.#lessons.avoid = [...others, nodeId].slice(-MAX_AVOIDED_PEERS);

@@ -1,7 +1,13 @@
 import type { Readable } from "node:stream";
 import { type ImageContent, SlotpoolError, type SpecKey } from "@slotpool/protocol";
 import type { Engine } from "../engine/engine.ts";
-import { loadImage, pullImage, pushImage, saveImage } from "../engine/images/transfers.ts";
+import {
+  loadImage,
+  pullImage,
+  pushImage,
+  saveImage,
+  type Watch,
+} from "../engine/images/transfers.ts";
 import {
   type ImageInfo,
   inspectImage,
@@ -15,7 +21,9 @@ import type { Job } from "./job.ts";
 import { hexOf, nameOf, repositoryOf, strayNameOf, withDigest } from "./names.ts";
 
 /** An image on this engine. */
-export interface Copy extends ImageContent, Pick<ImageInfo, "architecture" | "bytes"> {
+export interface Copy
+  extends ImageContent,
+    Pick<ImageInfo, "architecture" | "bytes" | "hasEntrypoint"> {
   name: string;
 }
 
@@ -58,7 +66,7 @@ export class Store {
 
   /** Pulls for the engine's own platform. With `contentId`, other content is refused. */
   async pull(
-    { key, signal }: Pick<Job, "key" | "signal">,
+    { key, signal, onProgress }: Pick<Job, "key"> & Watch,
     reference: string,
     contentId?: string,
   ): Promise<Copy> {
@@ -68,7 +76,7 @@ export class Store {
     const name = withTag(reference);
     using _pulling = this.#notePull(name);
     const auth = await credentials.authFor(repositoryOf(name).host);
-    const digest = await pullImage(engine, name, auth, signal);
+    const digest = await pullImage(engine, name, auth, { signal, onProgress });
     const copy = await this.#take(key, name, contentId).finally(() =>
       removeImageName(engine, name).catch(ignore),
     );
@@ -76,13 +84,13 @@ export class Store {
   }
 
   /** Returns the reference, by digest, under which the repository now has the image. */
-  async push({ key }: Job, repository: string, signal: AbortSignal): Promise<string | undefined> {
+  async push({ key }: Job, repository: string, watch: Watch): Promise<string | undefined> {
     const { engine, credentials } = this;
     const name = `${repository}:${hexOf(key)}-${this.architecture}`;
     await tagImage(engine, nameOf(key), name);
     try {
       const auth = await credentials.authFor(repositoryOf(name).host);
-      const digest = await pushImage(engine, name, auth, signal);
+      const digest = await pushImage(engine, name, auth, watch);
       return digest && withDigest(name, digest);
     } finally {
       await removeImageName(engine, name);
@@ -158,6 +166,6 @@ function idOf(name: string): string {
   return `${host}/${path}${/[:@][^/]*$/.exec(name)?.[0]}`;
 }
 
-function copyOf(name: string, { contentId, architecture, bytes }: ImageInfo): Copy {
-  return { name, contentId, architecture, bytes };
+function copyOf(name: string, { contentId, architecture, bytes, hasEntrypoint }: ImageInfo): Copy {
+  return { name, contentId, architecture, bytes, hasEntrypoint };
 }

@@ -17,6 +17,8 @@ export interface ImageOptions {
   graceMs?: number;
   /** The first pause after a registry has answered 429. Each later one is twice as long. */
   backoffMs?: number;
+  /** How long a peer may keep failing, or the pool's registry make no progress. */
+  patienceMs?: number;
 }
 
 /** What every build gets from the node's network settings. */
@@ -54,6 +56,8 @@ export interface ImageCounts {
 
 export interface Images {
   prepare(image: ImageSpec, options: PrepareOptions): Promise<ReadyImage>;
+  /** Of a prepared image, by its `id`. */
+  hasEntrypoint(name: string, signal: AbortSignal): Promise<boolean>;
   /** Keeps an image from eviction until the result is disposed of. Takes any name. */
   pin(name: string): Disposable;
   /** The keys of the images that need no work, the most recently used first. */

@@ -28,7 +28,7 @@ export async function openDocker(warn: (message: string) => void): Promise<Backe
     for (const sentence of notEnforced) warn(sentence);
     return {
       description: `the local Docker engine (${counted(slots, "slot")})`,
-      run: (work, session) => runLeased({ pool, blobs, slots }, work, session),
+      run: (work, session) => runLeased({ pool, blobs, slots, announcer: pool }, work, session),
       async close(): Promise<void> {
         await pool.close();
         await node.close().finally(removeStore);

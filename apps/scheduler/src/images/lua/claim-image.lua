@@ -14,7 +14,14 @@ local function loadOf(nodeId)
   return redis.call("ZCARD", imageKey.serving(nodeId))
 end
 
--- The best of a sample of the holders that have room, and whether any may yet serve.
+local function sickMsOf(nodeId)
+  redis.call("SET", imageKey.sick(nodeId), clockMs, "NX", "PX", 2 * limits.absenceMs)
+  return clockMs - redis.call("GET", imageKey.sick(nodeId))
+end
+
+-- The best of a sample of the holders that have room, and whether any may yet serve. One that has
+-- a problem, or has failed the caller, is asked only if no other is there, busy or not. A draining
+-- or full node can still serve, so it takes both to count as absent, as with a lost engine.
 local function choosePeer()
   local avoided = {}
   for _, nodeId in ipairs(args.avoid or {}) do avoided[nodeId] = true end
@@ -22,22 +29,27 @@ local function choosePeer()
   local room = args.isAhead and 1 or limits.transfers
   local holders = redis.call("ZRANGE", imageKey.holders(id), 0, -1, "WITHSCORES")
   local total = #holders / 2
-  local best, bestCost, sampled, isHeld = nil, math.huge, 0, false
+  local best, bestLoad, sound, doubtful, isHeld = nil, room, 0, nil, false
   for i = 0, total - 1 do
     local at = 2 * ((args.seed + i) % total)
     local nodeId, shownAtMs = holders[at + 1], holders[at + 2]
     local silentMs = silenceOf(nodeId)
-    if silentMs and silentMs <= BOUNDS.silentMs then
-      isHeld, sampled = true, sampled + 1
-      local load = loadOf(nodeId)
-      local cost = load + (avoided[nodeId] and limits.transfers or 0)
-      if load < room and cost < bestCost then best, bestCost = nodeId, cost end
-      if bestCost == 0 or sampled == limits.sample then break end
-    elseif (silentMs or clockMs - shownAtMs) <= limits.absenceMs then
+    local hasProblem = redis.call("HEXISTS", key.node(nodeId), "problem") == 1
+    if not silentMs or silentMs > BOUNDS.silentMs then
+      isHeld = isHeld or (silentMs or clockMs - shownAtMs) <= limits.absenceMs
+    elseif hasProblem and avoided[nodeId] then
+      isHeld = sickMsOf(nodeId) <= limits.absenceMs or isHeld
+    elseif hasProblem or avoided[nodeId] then
       isHeld = true
+      if not doubtful and loadOf(nodeId) < room then doubtful = nodeId end
+    else
+      isHeld, sound = true, sound + 1
+      local load = loadOf(nodeId)
+      if load < bestLoad then best, bestLoad = nodeId, load end
+      if bestLoad == 0 or sound == limits.sample then break end
     end
   end
-  return best, isHeld
+  return best or (sound == 0 and doubtful), isHeld
 end
 
 local function begin(work, advice)
@@ -69,6 +81,8 @@ if image.contentId and not isReplaced then
 end
 
 if args.have[1] then
+  -- After a loss of Redis, the copies that were in use come before one that may be stale.
+  if not image.contentId and isSettling() then return { step = "wait" } end
   setContent(id, args.have[1])
   return { step = "use", contentId = args.have[1].contentId }
 end

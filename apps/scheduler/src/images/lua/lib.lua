@@ -11,6 +11,7 @@ local imageKey = {
   holders = named(":image:", ":copies"), -- zset: node id by when it last showed its copy
   failure = named(":image:", ":failure"), -- string, expiring: JSON of {token, upToMs, error}
   serving = named(":images:serving:"), -- zset for a node, expiring: a transfer's token by its lapse
+  sick = named(":images:sick:"), -- string for a node, expiring: since when it cannot serve
   source = named(":images:source:"), -- string for a token, expiring: the node that serves it
 }
 

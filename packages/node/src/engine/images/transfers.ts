@@ -13,12 +13,17 @@ export interface RegistryAuth {
   identitytoken?: string;
 }
 
+export interface Watch {
+  signal: AbortSignal;
+  onProgress?: () => void;
+}
+
 /** Returns the manifest's digest. It runs until it is done or `signal` aborts. */
 export function pullImage(
   engine: Engine,
   reference: string,
   authconfig: RegistryAuth | undefined,
-  signal: AbortSignal,
+  watch: Watch,
 ): Promise<string | undefined> {
   // With no tag, the engine pulls every tag.
   const request = {
@@ -26,7 +31,7 @@ export function pullImage(
     options: { fromImage: withTag(reference) },
     authconfig,
   };
-  return withRegistry(engine, { verb: "pull", reference, request }, signal);
+  return withRegistry(engine, { verb: "pull", reference, request }, watch);
 }
 
 /** As `pullImage`. `name` is REPOSITORY:TAG. */
@@ -34,21 +39,22 @@ export function pushImage(
   engine: Engine,
   name: string,
   auth: RegistryAuth | undefined,
-  signal: AbortSignal,
+  watch: Watch,
 ): Promise<string | undefined> {
   const at = name.lastIndexOf(":");
   const path = `/images/${name.slice(0, at)}/push?`;
   const request = { path, options: { tag: name.slice(at + 1) }, authconfig: auth ?? {} };
-  return withRegistry(engine, { verb: "push", reference: name, request }, signal);
+  return withRegistry(engine, { verb: "push", reference: name, request }, watch);
 }
 
 async function withRegistry(
   engine: Engine,
   { verb, reference, request }: { verb: string; reference: string; request: Request },
-  signal: AbortSignal,
+  { signal, onProgress }: Watch,
 ): Promise<string | undefined> {
   let digest: string | undefined;
   const failure = await follow(engine, `${verb} an image`, request, signal, ({ status }) => {
+    if (!status?.startsWith("Retrying")) onProgress?.();
     digest = /digest: (sha256:[0-9a-f]{64})/i.exec(status ?? "")?.[1] ?? digest;
   });
   if (failure === undefined) return digest;
