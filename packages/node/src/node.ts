@@ -20,12 +20,15 @@ import type { Journal } from "./journal.ts";
 import type { NodeLogger } from "./logger.ts";
 import type { Networks } from "./network/index.ts";
 import { type Reaper, SWEEP_TIMEOUT_MS } from "./reaper.ts";
+import { capacityBeside } from "./room.ts";
 import type { Sandboxes } from "./sandboxes.ts";
 import type { HeldSlot, Node } from "./types.ts";
 import { parse } from "./util/parse.ts";
 import { Recent } from "./util/recent.ts";
 import { abortable, ignore, Scope } from "./util/waits.ts";
 
+const NO_ROOM =
+  "Containers that the engine cannot remove take up all of the node. See its log, or restart Docker.";
 const SWEEP_INTERVAL_MS = 10_000;
 const EXPIRY_CHECK_MS = 500;
 const ENDED_LEASES = { maxEntries: 20_000, maxAgeMs: 3_600_000 };
@@ -77,11 +80,14 @@ export class DockerNode implements Node {
   }
 
   state(): NodeState {
-    const { capacity, sandboxes, notEnforced } = this.#parts;
+    const { capacity, reaper, sandboxes, notEnforced } = this.#parts;
+    const problem = this.#problem();
+    // While the engine is away no removal ends, and that says nothing of the node's size.
+    const usable = capacityBeside(capacity, problem === null ? reaper.stuck() : []);
     return {
       nodeId: this.id,
-      capacity: { ...capacity },
-      problem: this.#problem()?.slice(0, 1000) ?? null,
+      capacity: usable ?? { ...capacity },
+      problem: problem?.slice(0, 1000) ?? (usable ? null : NO_ROOM),
       holdings: [...this.#holders.values()].map(({ holding }) => holding.grant),
       startsInFlight: sandboxes.startsInFlight,
       notEnforced: notEnforced.map((sentence) => sentence.slice(0, 1000)),

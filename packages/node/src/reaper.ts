@@ -1,4 +1,4 @@
-import { messageOf } from "@slotpool/protocol";
+import { messageOf, type Resources } from "@slotpool/protocol";
 import { listContainers, removeContainer } from "./engine/containers.ts";
 import { type Engine, hasStatus } from "./engine/engine.ts";
 import { removeImageName } from "./engine/images.ts";
@@ -6,11 +6,14 @@ import { listLabelledImages } from "./engine/snapshots.ts";
 import { LABELS, SNAPSHOT_REPOSITORY } from "./labels.ts";
 import type { NodeLogger } from "./logger.ts";
 import { ownerHost, ownerIsDead } from "./owner.ts";
+import { awakeMs } from "./util/clock.ts";
 import { Gate } from "./util/gate.ts";
 import { pause, sharedController } from "./util/waits.ts";
 
 /** How long a node waits for removals as it opens or closes. */
 export const SWEEP_TIMEOUT_MS = 120_000;
+/** A removal that has taken this long is not expected to end soon. */
+export const STUCK_MS = 120_000;
 const MAX_REMOVALS = 8;
 const RETRY_DELAY_MS = { first: 100, longest: 5000 };
 
@@ -20,6 +23,7 @@ export class Reaper {
   readonly #logger: NodeLogger | undefined;
   readonly #turns = new Gate(MAX_REMOVALS);
   readonly #stopped = sharedController();
+  readonly #holdingRoom = new Set<{ resources: Resources; sinceMs: number }>();
 
   constructor(engine: Engine, logger: NodeLogger | undefined) {
     this.#engine = engine;
@@ -44,6 +48,20 @@ export class Reaper {
       await pause(delayMs, signal);
       delayMs = Math.min(2 * delayMs, RETRY_DELAY_MS.longest);
     }
+  }
+
+  /** As `remove`, for a container that takes up a slot until it is gone. */
+  async vacate(container: string, resources: Resources): Promise<void> {
+    const removal = { resources, sinceMs: awakeMs() };
+    this.#holdingRoom.add(removal);
+    await this.remove(container);
+    this.#holdingRoom.delete(removal);
+  }
+
+  /** What each container takes up that should have vacated it long ago. */
+  stuck(afterMs = STUCK_MS): Resources[] {
+    const dueMs = awakeMs() - afterMs;
+    return [...this.#holdingRoom].flatMap((it) => (it.sinceMs <= dueMs ? it.resources : []));
   }
 
   /** Resolves once no container needs the image and it is gone, or the reaper has been stopped. */

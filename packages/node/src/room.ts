@@ -34,6 +34,20 @@ interface Parts {
   onGone(occupant: Occupant): void;
 }
 
+/** What containers that cannot be removed leave of a capacity. Undefined if that is nothing. */
+export function capacityBeside(
+  capacity: NodeCapacity,
+  stuck: readonly Resources[],
+): NodeCapacity | undefined {
+  const taken = (key: keyof Resources): number =>
+    stuck.reduce((sum, resources) => sum + (resources[key] ?? 0), 0);
+  const slots = capacity.slots - stuck.length;
+  const cpus = capacity.cpus - taken("cpus") / capacity.cpuOvercommit;
+  const memoryMiB = capacity.memoryMiB - Math.ceil(taken("memoryMiB") / capacity.memoryOvercommit);
+  const isSpent = stuck.length > 0 && Math.min(slots, cpus, memoryMiB) <= 0;
+  return isSpent ? undefined : { ...capacity, slots, cpus, memoryMiB };
+}
+
 /** What takes up a node's capacity: sandboxes that are warm, starting, running or dying. */
 export class Room {
   readonly #occupants = new Map<string, Occupant>();
@@ -67,7 +81,7 @@ export class Room {
     const gone = container.ended.then(async () => {
       await occupant.launched?.catch(ignore);
       if (occupant.isLeft) return;
-      await reaper.remove(container.name);
+      await reaper.vacate(container.name, resources);
       await container.release();
       this.#occupants.delete(id);
       this.#freed.resolve();

@@ -1,8 +1,9 @@
 import { randomBytes } from "node:crypto";
+import { SlotpoolError } from "@slotpool/protocol";
 import { listContainers, startContainer } from "../engine/containers.ts";
 import { type Engine, hasStatus } from "../engine/engine.ts";
 import { createHolder, importImage } from "../engine/networks.ts";
-import { Reaper, SWEEP_TIMEOUT_MS } from "../reaper.ts";
+import { Reaper, STUCK_MS, SWEEP_TIMEOUT_MS } from "../reaper.ts";
 import { Gate } from "../util/gate.ts";
 import { abortable, ignore, pause, Scope } from "../util/waits.ts";
 import { HOSTNAME } from "./holder.ts";
@@ -37,7 +38,7 @@ export class HolderContainers {
   /** Gives its name. The signal only ends the wait for a turn: the engine would finish regardless. */
   async start(signal: AbortSignal | undefined): Promise<string> {
     using _turn = await this.#creations.enter(signal);
-    while (this.#removals.size >= MAX_DYING) await abortable(Promise.race(this.#removals), signal);
+    await this.#fewDying(signal);
     const name = `slotpool-net-${randomBytes(8).toString("hex")}`;
     this.keep(name);
     try {
@@ -87,6 +88,19 @@ export class HolderContainers {
       // Either they are done, or the engine is away.
     }
     this.#reaper.stop();
+  }
+
+  async #fewDying(signal: AbortSignal | undefined): Promise<void> {
+    const stuck = (): Error =>
+      new SlotpoolError(
+        "engine_failed",
+        `The engine at ${this.#engine.address} has not removed ${this.#removals.size} containers ` +
+          "that held networks, so no more are made. See the node's log, or restart Docker.",
+      );
+    using scope = new Scope(signal).abortAfter(STUCK_MS, stuck);
+    while (this.#removals.size >= MAX_DYING) {
+      await abortable(Promise.race(this.#removals), scope.signal);
+    }
   }
 
   async #create(name: string): Promise<void> {
