@@ -52,6 +52,7 @@ function headlines(summary: Summary): string[][] {
     return [`pass@${k}`, percent(value) + note];
   });
   const causes = listCounts(Object.entries(summary.failures_by_cause));
+  const mixed = summary.mixed_image_tasks;
   const rows = [
     ["Agent", agentOf(summary)],
     ["Passed", `${summary.pass_count} of ${counted(summary.total_trajs, "rollout")}`],
@@ -63,6 +64,12 @@ function headlines(summary: Summary): string[][] {
       "Emulated",
       summary.emulated_count > 0 &&
         `${counted(summary.emulated_count, "rollout")}, on another architecture and so slower`,
+    ],
+    [
+      "Mixed images",
+      mixed.length > 0 &&
+        `the rollouts of ${counted(mixed.length, "task")} ran different image content, so ` +
+          `compare their rewards with care: ${mixed.join(", ")}`,
     ],
     ["Limits hit", listCounts(Object.entries(summary.limits_hit))],
     ["Not run", skipped.length > 0 && `${counted(skipped.length, "task")}: ${skipped.join(", ")}`],

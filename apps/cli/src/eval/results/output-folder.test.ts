@@ -186,3 +186,14 @@ test("evals that start together never share a folder", async () => {
   await claimFolder(named);
   await expect(claimFolder(named)).rejects.toThrow("exists already");
 });
+
+test("the summary names the tasks whose rollouts ran different images", async () => {
+  const on = (imageContentId: string) => graded(1, true, { imageContentId });
+  const { summary } = await write([
+    ["mixed", 0, on("a")],
+    ["mixed", 1, on("b")],
+    ["same", 0, on("b")],
+    ["same", 1, lost("It never had one.")],
+  ]);
+  expect(summary.mixed_image_tasks).toEqual(["mixed"]);
+});

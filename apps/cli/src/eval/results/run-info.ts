@@ -48,6 +48,7 @@ export const Row = z
       .partial()
       .prefault({}),
     attempts: z.int().default(1),
+    image_content_id: z.string().nullish(),
     emulated: z.boolean().optional(),
     limits_hit: z.array(z.string()).default([]),
     agent_summary: z

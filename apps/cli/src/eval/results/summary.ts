@@ -59,6 +59,8 @@ export interface Summary {
   retried_count: number;
   /** Rollouts whose image was for another architecture than their node's. */
   emulated_count: number;
+  /** Tasks whose rollouts did not all run the same image content. */
+  mixed_image_tasks: string[];
   /** By k. A task with fewer than k rewards is left out of that k. */
   pass_at_k: Record<string, { value: number; tasks: number; nulls_left_out: number }>;
   /** For pass@1. */
@@ -119,6 +121,9 @@ export function summarize({ config, folder, totals, skipped, unfinished }: Summa
     null_count: nulls,
     retried_count: all.retried,
     emulated_count: all.emulated,
+    mixed_image_tasks: tasks
+      .map(({ task_name }) => task_name)
+      .filter((name) => totals.mixed.has(name)),
     pass_at_k: passAtEachK(tallies, config.n_trajs, nulls),
     confidence_interval:
       tallies.length > 0

@@ -43,13 +43,20 @@ export class Sums {
 /** What a summary needs of an eval's rollouts. It grows with the tasks alone. */
 export class Totals {
   readonly all = new Sums();
+  /** Tasks whose rollouts did not all run the same image content. */
+  readonly mixed = new Set<string>();
   readonly #byTask = new Map<string, Sums>();
+  readonly #contentByTask = new Map<string, string>();
 
   add(row: Row): void {
     const sums = this.#byTask.get(row.task_name) ?? new Sums();
     this.#byTask.set(row.task_name, sums);
     sums.add(row);
     this.all.add(row);
+    const { task_name: task, image_content_id: content } = row;
+    if (!content) return;
+    if ((this.#contentByTask.get(task) ?? content) !== content) this.mixed.add(task);
+    this.#contentByTask.set(task, content);
   }
 
   tasks(): [name: string, sums: Sums][] {
