@@ -39,7 +39,7 @@ export class Lookahead {
     const { pool } = this.dispatcher;
     if (!pool || startMs < this.restsUntilMs) return false;
     this.restsUntilMs = startMs + MAX_REST_MS;
-    this.wishes = planAhead(pool.nodes, await this.reader.read(pool.tenantSlots));
+    this.wishes = await planAhead(pool.nodes, await this.reader.read(pool.tenantSlots));
     const endMs = performance.now();
     this.restsUntilMs = endMs + Math.min((endMs - startMs) * REST_FACTOR, MAX_REST_MS);
     return false;

@@ -20,8 +20,8 @@ function soon(
 }
 
 /** Each node's wishes, as the image's name and the count. */
-function wishes(nodes: NodeView[], upcoming: Upcoming[]): string {
-  return [...planAhead(nodes, upcoming)]
+async function wishes(nodes: NodeView[], upcoming: Upcoming[]): Promise<string> {
+  return [...(await planAhead(nodes, upcoming))]
     .map(
       ([id, ahead]) =>
         `${id}: ${ahead.map(({ image, count }) => image.reference + count).join(" ")}`,
@@ -105,17 +105,29 @@ test.each<[string, NodeView[], Upcoming[], string]>([
     [soon("x", 1), soon("y", 1), soon("x", 1)],
     "a: x2 y1",
   ],
-])("prepares %s", (_name, nodes, upcoming, expected) => {
-  expect(wishes(nodes, upcoming)).toBe(expected);
+])("prepares %s", async (_name, nodes, upcoming, expected) => {
+  expect(await wishes(nodes, upcoming)).toBe(expected);
 });
 
-test("bounds a node's wishes, and gives the same plan in any order of nodes", () => {
+test("bounds a node's wishes, and gives the same plan in any order of nodes", async () => {
   const many = Array.from({ length: 100 }, (_, at) => soon(`i${at}`, 1));
   const images = many.map(({ wants }) => wants.imageKey);
-  expect(planAhead([node("a", { slots: 99 })], many).get("a")).toHaveLength(
+  expect((await planAhead([node("a", { slots: 99 })], many)).get("a")).toHaveLength(
     MISSING_IMAGES_PER_NODE,
   );
-  expect(planAhead([node("a", { slots: 99, images })], many).get("a")).toHaveLength(MAX_AHEAD);
+  expect((await planAhead([node("a", { slots: 99, images })], many)).get("a")).toHaveLength(
+    MAX_AHEAD,
+  );
   const nodes = ["a", "b", "c"].map((id) => node(id));
-  expect(wishes(nodes.toReversed(), many)).toBe(wishes(nodes, many));
+  expect(await wishes(nodes.toReversed(), many)).toBe(await wishes(nodes, many));
+});
+
+test("a plan for many nodes lets other work run meanwhile", async () => {
+  const nodes = Array.from({ length: 1000 }, (_, at) => node(`n${at}`));
+  let hasRun = false;
+  setImmediate(() => {
+    hasRun = true;
+  });
+  expect((await planAhead(nodes, [soon("x", 100)])).size).toBe(100);
+  expect(hasRun).toBe(true);
 });

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { MAX_AHEAD, type Prospect, type Requirements } from "@slotpool/protocol";
 import {
   type Amounts,
@@ -14,6 +15,8 @@ import type { Hint } from "./hints.ts";
 export const MISSING_IMAGES_PER_NODE = 4;
 /** The most starts that one plan gives to nodes. Each takes a look at every node. */
 export const HORIZON = 2048;
+/** A plan lets requests be served after it has looked at this many nodes. */
+const LOOKS_PER_TURN = 32_000;
 
 /** Starts that are likely soon. */
 export interface Upcoming extends Hint {
@@ -36,10 +39,10 @@ interface Share {
  * which slot will come free next, so the first starts are spread as placement would spread them,
  * as many to a node as it keeps warm. For those behind, only images are prepared.
  */
-export function planAhead(
+export async function planAhead(
   nodes: readonly NodeView[],
   upcoming: Iterable<Upcoming>,
-): Map<string, Prospect[]> {
+): Promise<Map<string, Prospect[]>> {
   const shares: Share[] = nodes
     .filter(({ problem }) => problem === null)
     // Every scheduler then breaks ties alike.
@@ -57,10 +60,13 @@ export function planAhead(
   );
   /** On how many nodes each image is wanted. */
   const copies = new Map<string, number>();
+  const passesPerTurn = Math.ceil(LOOKS_PER_TURN / shares.length);
+  let passes = 0;
 
   for (const next of upcoming) {
     let left = next.count;
     for (; left > 0 && startsLeft > 0; left--, startsLeft--) {
+      if (++passes % passesPerTurn === 0) await nextTurn();
       const share = bestFor(next, shares);
       if (!share) break;
       share.room--;
@@ -70,6 +76,7 @@ export function planAhead(
     const had = copies.get(next.wants.imageKey) ?? 0;
     if (left <= had) continue;
     copies.set(next.wants.imageKey, left);
+    if (++passes % passesPerTurn === 0) await nextTurn();
     spreadImage(next, left, shares);
   }
   return new Map(
