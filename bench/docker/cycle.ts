@@ -8,8 +8,8 @@ import { ourBoxes, startPool } from "./our-pool.ts";
 
 const AT_ONCE = 16;
 const WARM_ROUNDS = 2;
-/** The cycles in a warm turn. Compose's are few, since they are slow. */
-const CYCLES = { slotpool: 64, "Engine API": 32, Compose: 32 };
+/** In a warm turn. */
+const CYCLES = 48;
 
 interface Turn {
   perSecond: number;
@@ -42,15 +42,15 @@ export const cycleRow: Row = {
     const ours = ourBoxes(context, pool, BASE_IMAGE);
     const engine = engineBoxes(context, BASE_IMAGE);
     const compose = await composeBoxes(context, BASE_IMAGE);
-    type Name = keyof typeof CYCLES;
-    const cycles = (name: Name, round: number): number =>
-      round === 0 ? AT_ONCE : context.scaled(CYCLES[name], AT_ONCE);
+    const cycles = (round: number): number =>
+      round === 0 ? AT_ONCE : context.scaled(CYCLES, AT_ONCE);
     const turns = await interleave(1 + context.scaled(WARM_ROUNDS), {
-      slotpool: (round) => turn(cycles("slotpool", round), ours, pool.emptied),
-      "Engine API": context.hasPeers && ((round) => turn(cycles("Engine API", round), engine)),
-      Compose: context.hasPeers && ((round) => turn(cycles("Compose", round), compose)),
+      slotpool: (round) => turn(cycles(round), ours, pool.emptied),
+      "Engine API": context.hasPeers && ((round) => turn(cycles(round), engine)),
+      Compose: context.hasPeers && ((round) => turn(cycles(round), compose)),
     });
 
+    type Name = keyof typeof turns;
     const rates = (name: Name): number[] => turns[name].map(({ perSecond }) => perSecond);
     const lead = (name: string, peer: Name, atLeast: number): Figure => {
       const value = ratio(rates("slotpool").slice(1), rates(peer).slice(1));

@@ -1,5 +1,5 @@
 // Farm runs of small tasks, for the rows that read a rollout's own timings.
-import { mkdir, writeFile } from "node:fs/promises";
+import { mkdir, mkdtemp, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import type { RolloutResult, Task } from "@slotpool/protocol";
 import { loadDataset } from "@slotpool/tasks";
@@ -36,7 +36,7 @@ export async function uploadTasks(
   count: number,
   solution: string,
 ): Promise<Task[]> {
-  const dataset = join(context.folder, "tasks");
+  const dataset = await mkdtemp(join(context.folder, "tasks-"));
   for (let task = 0; task < count; task++) {
     const files = {
       "task.toml": `[environment]\ndocker_image = "${BASE_IMAGE}"\nenv = { TASK = "${task}" }\n`,

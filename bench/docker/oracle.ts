@@ -4,15 +4,17 @@ import { cp, readdir, readFile, writeFile } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { parse, stringify } from "smol-toml";
-import { timedMs, until } from "../lib/measure.ts";
+import { interleave, timedMs, until } from "../lib/measure.ts";
 import { output, ROOT, startSlotpool } from "../lib/processes.ts";
-import type { Context, Row } from "../lib/row.ts";
+import type { Context, Row, Series } from "../lib/row.ts";
 import { ratio } from "../lib/statistics.ts";
 import { docker } from "../peers/engine-api.ts";
 import { harborOracle, type OracleJob } from "../peers/harbor.ts";
 
 const EXAMPLES = join(ROOT, "examples/tasks");
 const ROLLOUTS = 64;
+/** They share the rollouts, and each contender goes first in one. */
+const WARM_ROUNDS = 2;
 /** A local engine has four slots for each core. */
 const AT_ONCE = Math.min(8, 4 * availableParallelism());
 
@@ -73,33 +75,42 @@ export const oracleRow: Row = {
   title: "64 oracle rollouts of the example tasks, images built",
   needs: ["docker", "compose", "harbor"],
   async run(context) {
-    const rollouts = context.scaled(ROLLOUTS, AT_ONCE);
+    const sizes = { cold: AT_ONCE, warm: context.scaled(ROLLOUTS / WARM_ROUNDS, AT_ONCE) };
     const built = await buildExamples(context);
-    const dataset = join(context.folder, "tasks");
-    await writeDataset(dataset, built, rollouts);
+    for (const [kind, count] of Object.entries(sizes)) {
+      await writeDataset(join(context.folder, kind), built, count);
+    }
     const filters = { ancestor: built.map(({ image }) => image) };
     const isEmpty = async (): Promise<boolean> =>
       (await docker.listContainers({ all: true, filters })).length === 0;
 
-    const seconds = async (name: string, run: typeof ourOracle): Promise<number> => {
+    const seconds = async (who: string, run: typeof ourOracle, round: number): Promise<number> => {
+      const kind = round === 0 ? "cold" : "warm";
+      const [name, dataset, rollouts] = [
+        `${who}-${round}`,
+        join(context.folder, kind),
+        sizes[kind],
+      ];
       context.say(name);
       const { elapsedMs, passed } = await run(context, { name, dataset, atOnce: AT_ONCE });
       const teardownMs = await timedMs(() => until(`${name}'s containers to go`, isEmpty));
       if (passed !== rollouts) throw new Error(`In ${name}, ${passed} of ${rollouts} passed.`);
       return (elapsedMs + teardownMs) / 1000;
     };
-    const ours = [await seconds("slotpool", ourOracle)];
-    const harbor = context.hasPeers ? [await seconds("harbor", harborOracle)] : [];
+    const turns = await interleave(1 + WARM_ROUNDS, {
+      slotpool: (round) => seconds("slotpool", ourOracle, round),
+      Harbor: context.hasPeers && ((round) => seconds("harbor", harborOracle, round)),
+    });
 
     return {
-      series: [
-        { name: "slotpool", unit: "s", samples: ours },
-        { name: "Harbor", unit: "s", samples: harbor },
-      ],
+      series: Object.entries(turns).flatMap(([name, samples]): Series[] => [
+        { name: `${name}, ${sizes.warm} rollouts`, unit: "s", samples: samples.slice(1) },
+        { name: `${name}, ${sizes.cold} rollouts, cold`, unit: "s", samples: samples.slice(0, 1) },
+      ]),
       figures: [
         {
           name: "as fast as Harbor",
-          value: ratio(harbor, ours),
+          value: ratio(turns.Harbor.slice(1), turns.slotpool.slice(1)),
           unit: "times",
           target: { atLeast: 5 },
         },

@@ -1,6 +1,6 @@
 import type { RolloutResult } from "@slotpool/protocol";
 import { repeat } from "../lib/measure.ts";
-import type { Context, Row } from "../lib/row.ts";
+import type { Context, Row, Series } from "../lib/row.ts";
 import { ratio } from "../lib/statistics.ts";
 import { composeBoxes } from "../peers/compose.ts";
 import { BASE_IMAGE } from "../peers/contender.ts";
@@ -49,37 +49,41 @@ async function composeWaitsMs(context: Context): Promise<number[]> {
   });
 }
 
+/** The first wave starts all together, and would weigh more in a shorter run. */
+const laterWaves = (waitsMs: number[]): number[] => waitsMs.slice(AT_ONCE);
+
 export const warmingRow: Row = {
   id: "warming",
   title: "Grant to first command's result, over 200 queued rollouts, with warming",
   needs: ["docker", "compose"],
   async run(context) {
-    const spare = await ourWaitsMs(context, 2 * AT_ONCE, TASKS);
-    const composeAll = context.hasPeers ? await composeWaitsMs(context) : [];
-    const full = await ourWaitsMs(context, AT_ONCE, FEW_TASKS);
+    // A pool cannot pause its queue for another's turn, so Compose runs before and after.
+    const before = context.hasPeers ? await composeWaitsMs(context) : [];
+    const full = await ourWaitsMs(context, AT_ONCE, TASKS);
+    const spare = await ourWaitsMs(context, 2 * AT_ONCE, FEW_TASKS);
+    const after = context.hasPeers ? await composeWaitsMs(context) : [];
 
-    // The first wave starts all together, and would weigh too much in the shorter runs.
-    const compose = composeAll.slice(AT_ONCE);
-    const unit = "ms";
+    const compose = [before, after].flatMap(laterWaves);
+    const seriesOf = (name: string, ...runs: number[][]): Series[] => [
+      { name, unit: "ms", samples: runs.flatMap(laterWaves) },
+      { name: `${name}, cold`, unit: "ms", samples: runs.flatMap((run) => run.slice(0, AT_ONCE)) },
+    ];
     return {
       series: [
-        { name: "slotpool, slots to spare", unit, samples: spare },
-        { name: "slotpool, slots to spare, cold", unit, samples: spare.slice(0, AT_ONCE) },
-        { name: "slotpool, every slot wanted", unit, samples: full.slice(AT_ONCE) },
-        { name: "slotpool, every slot wanted, cold", unit, samples: full.slice(0, AT_ONCE) },
-        { name: "Compose", unit, samples: compose },
-        { name: "Compose, cold", unit, samples: composeAll.slice(0, AT_ONCE) },
+        ...seriesOf("slotpool, every slot wanted", full),
+        ...seriesOf("slotpool, half the slots spare", spare),
+        ...seriesOf("Compose", before, after),
       ],
       figures: [
         {
-          name: "as fast as Compose, with slots to spare",
-          value: ratio(compose, spare),
+          name: "as fast as Compose, with every slot wanted",
+          value: ratio(compose, laterWaves(full)),
           unit: "times",
           target: { atLeast: 10 },
         },
         {
-          name: "as fast as Compose, with every slot wanted",
-          value: ratio(compose, full.slice(AT_ONCE)),
+          name: "as fast as Compose, with half the slots spare",
+          value: ratio(compose, laterWaves(spare)),
           unit: "times",
         },
       ],

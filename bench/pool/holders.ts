@@ -1,15 +1,17 @@
 import { randomUUID } from "node:crypto";
 import { SchedulerClient } from "@slotpool/client";
-import type { LeaseReply, SlotGrant } from "@slotpool/protocol";
+import type { LeaseReply, LeaseRequest, SlotGrant } from "@slotpool/protocol";
 import { LeaseRenewer } from "../../packages/client/src/scheduler/lease-renewer.ts";
 import { API_KEY } from "../lib/daemons.ts";
 import type { Connection } from "./connection.ts";
-import type { SimulatedNode } from "./simulated-node.ts";
+import { IMAGES, type SimulatedNode } from "./simulated-node.ts";
 
 /** As `RemotePool` polls. */
 const POLL_MS = 10_000;
 const LEASES_PER_CLIENT = 1000;
 const LEASES_PER_TURN = 50;
+const TASKS = 1000;
+const GROUP = 8;
 
 interface Client {
   /** The oldest comes first. */
@@ -20,10 +22,18 @@ interface Client {
 /** Outside the renewer's own handling of errors, so that it ends the process. */
 const fail = (error: Error): void => void Promise.reject(error);
 
+/** As `slotpool eval` asks: in groups, each for its own task's sandbox. */
+function requestAt(turn: number): LeaseRequest {
+  const task = Math.floor(turn / GROUP) % TASKS;
+  const image = IMAGES[task % IMAGES.length] as (typeof IMAGES)[number];
+  return { slots: 1, expects: { image, sandbox: { env: { TASK: `${task}` } }, setupMs: 600_000 } };
+}
+
 /** The clients of a pool, who take leases of one slot and keep them alive as the SDK does. */
 export class Holders {
   private readonly clients: Client[];
   private readonly nodes: ReadonlyMap<string, SimulatedNode>;
+  private asked = 0;
   private taken = 0;
   released = 0;
 
@@ -45,8 +55,9 @@ export class Holders {
   /** Waits in the line for as long as it takes. */
   async acquire(scheduler: Connection): Promise<void> {
     const path = `/v1/leases/${randomUUID()}?waitMs=${POLL_MS}`;
+    const request = requestAt(this.asked++);
     for (;;) {
-      const reply = await scheduler.call<LeaseReply>("PUT", path, { slots: 1 });
+      const reply = await scheduler.call<LeaseReply>("PUT", path, request);
       if (reply.state !== "granted") continue;
       const [grant] = reply.grants as [SlotGrant];
       this.nodes.get(grant.nodeId)?.admit(grant);

@@ -16,8 +16,8 @@ const SLOTS_PER_NODE = 8;
 /** What counts as flat, for ten times the rollouts. */
 const FLAT = 1.25;
 
-const OURS = ["CLI", "scheduler", "runner"] as const;
-const PROCESSES = [...OURS, "Redis", "nodes"] as const;
+const JUDGED = ["CLI", "scheduler", "runner", "Redis"] as const;
+const PROCESSES = [...JUDGED, "nodes"] as const;
 type Process = (typeof PROCESSES)[number];
 
 interface Run {
@@ -102,7 +102,7 @@ export const longRunRow: Row = {
     return {
       series: [long, short].flatMap(({ rollouts, msPerRollout, memoryMb }) => [
         { name: `${rollouts} rollouts, each`, unit: "ms", samples: [msPerRollout] },
-        ...[...OURS, "Redis" as const].map((name) => ({
+        ...JUDGED.map((name) => ({
           name: `${rollouts} rollouts, peak memory (${name})`,
           unit: "MB",
           samples: [peak(memoryMb[name])],
@@ -115,8 +115,7 @@ export const longRunRow: Row = {
           unit: "times",
           target: { atMost: 1.5 },
         },
-        ...OURS.map((name) => ({ ...growthOf(name), target: { atMost: FLAT } })),
-        growthOf("Redis"),
+        ...JUDGED.map((name) => ({ ...growthOf(name), target: { atMost: FLAT } })),
       ],
       notes: [
         "The CLI, the scheduler, its store on disk and the runner are real. The agent is `noop`, " +

@@ -8,9 +8,12 @@ import {
 } from "@slotpool/protocol";
 import { Connection } from "./connection.ts";
 
-const IMAGES = Array.from({ length: 16 }, (_, at) =>
-  imageKeyOf({ kind: "pull", reference: `simulated:${at}` }),
-);
+/** Every node holds these. */
+export const IMAGES = Array.from({ length: 16 }, (_, at) => ({
+  kind: "pull" as const,
+  reference: `simulated:${at}`,
+}));
+const HELD = IMAGES.map(imageKeyOf);
 
 /** A node manager with no engine. It reports as a real one does, and checks the grants it is shown. */
 export class SimulatedNode {
@@ -51,7 +54,7 @@ export class SimulatedNode {
       more: Pick<NodeReport, "holdings" | "heldLeaseIds">,
     ): Promise<NodeReportReply> => {
       const { nodeId, url, capacity } = this;
-      const state = { nodeId, url, capacity, problem: null, startsInFlight: 0, images: IMAGES };
+      const state = { nodeId, url, capacity, problem: null, startsInFlight: 0, images: HELD };
       const report: NodeReport = { ...state, warm: [], ...more };
       return this.scheduler.call("POST", "/v1/nodes/report", report);
     };
