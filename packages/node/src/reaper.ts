@@ -31,12 +31,14 @@ export class Reaper {
   }
 
   /** Resolves once the container is gone, or the reaper has been stopped. */
-  async remove(container: string): Promise<void> {
+  async remove(container: string, isStuck = false): Promise<void> {
     const { signal } = this.#stopped;
     let delayMs = RETRY_DELAY_MS.first;
     let hasWarned = false;
     while (!signal.aborted) {
       try {
+        // One that is stuck takes no turn, which it would keep from the others.
+        if (isStuck) return await removeContainer(this.#engine, container, signal);
         return await this.#removeInTurn(container, signal);
       } catch (error) {
         // 409: somebody else is removing it.
@@ -51,10 +53,10 @@ export class Reaper {
   }
 
   /** As `remove`, for a container that takes up a slot until it is gone. */
-  async vacate(container: string, resources: Resources): Promise<void> {
+  async vacate(container: string, resources: Resources, isStuck = false): Promise<void> {
     const removal = { resources, sinceMs: awakeMs() };
     this.#holdingRoom.add(removal);
-    await this.remove(container);
+    await this.remove(container, isStuck);
     this.#holdingRoom.delete(removal);
   }
 

@@ -81,7 +81,7 @@ export class Room {
     const gone = container.ended.then(async () => {
       await occupant.launched?.catch(ignore);
       if (occupant.isLeft) return;
-      await reaper.vacate(container.name, resources);
+      await reaper.vacate(container.name, resources, container.isStuck);
       await container.release();
       this.#occupants.delete(id);
       this.#freed.resolve();
