@@ -83,7 +83,7 @@ export class DockerNode implements Node {
     const { capacity, reaper, sandboxes, notEnforced } = this.#parts;
     const problem = this.#problem();
     // While the engine is away no removal ends, and that says nothing of the node's size.
-    const usable = capacityBeside(capacity, problem === null ? reaper.stuck() : []);
+    const usable = capacityBeside(capacity, problem === null ? reaper.overdue() : []);
     return {
       nodeId: this.id,
       capacity: usable ?? { ...capacity },

@@ -12,11 +12,11 @@ test("a container that cannot be removed comes off the capacity once it is overd
   const removal = reaper.vacate("stuck", { cpus: 2, memoryMiB: 1024 });
   const host = { architecture: "amd64", cpuOvercommit: 2, memoryOvercommit: 1 };
   const capacity = { ...host, slots: 4, cpus: 4, memoryMiB: 4096 };
-  expect(capacityBeside(capacity, reaper.stuck())).toEqual(capacity);
+  expect(capacityBeside(capacity, reaper.overdue())).toEqual(capacity);
   const left = { ...host, slots: 3, cpus: 3, memoryMiB: 3072 };
-  expect(capacityBeside(capacity, reaper.stuck(0))).toEqual(left);
-  expect(capacityBeside({ ...capacity, slots: 1 }, reaper.stuck(0))).toBeUndefined();
+  expect(capacityBeside(capacity, reaper.overdue(0))).toEqual(left);
+  expect(capacityBeside({ ...capacity, slots: 1 }, reaper.overdue(0))).toBeUndefined();
   reaper.stop();
   await removal;
-  expect(reaper.stuck(0)).toEqual([]);
+  expect(reaper.overdue(0)).toEqual([]);
 });

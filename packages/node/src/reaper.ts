@@ -53,15 +53,15 @@ export class Reaper {
   }
 
   /** As `remove`, for a container that takes up a slot until it is gone. */
-  async vacate(container: string, resources: Resources, isStuck = false): Promise<void> {
+  async vacate(container: string, resources: Resources): Promise<void> {
     const removal = { resources, sinceMs: awakeMs() };
     this.#holdingRoom.add(removal);
-    await this.remove(container, isStuck);
+    await this.remove(container);
     this.#holdingRoom.delete(removal);
   }
 
   /** What each container takes up that should have vacated it long ago. */
-  stuck(afterMs = STUCK_MS): Resources[] {
+  overdue(afterMs = STUCK_MS): Resources[] {
     const dueMs = awakeMs() - afterMs;
     return [...this.#holdingRoom].flatMap((it) => (it.sinceMs <= dueMs ? it.resources : []));
   }

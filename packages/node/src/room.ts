@@ -81,7 +81,8 @@ export class Room {
     const gone = container.ended.then(async () => {
       await occupant.launched?.catch(ignore);
       if (occupant.isLeft) return;
-      await reaper.vacate(container.name, resources, container.isStuck);
+      if (container.isStuck) await reaper.remove(container.name, true);
+      else await reaper.vacate(container.name, resources);
       await container.release();
       this.#occupants.delete(id);
       this.#freed.resolve();
