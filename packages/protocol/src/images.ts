@@ -52,7 +52,7 @@ export const ImageClaim = Caller.extend({
   awaited: Id.optional(),
   /** Peers that have failed it. */
   avoid: z.array(Id).max(MAX_AVOIDED_PEERS).optional(),
-  /** A peer that has said that it lacks the image. */
+  /** A peer that lacks the image, or that the node has given up on. */
   lacking: Id.optional(),
   skipsRegistry: z.boolean().optional(),
 });
