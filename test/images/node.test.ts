@@ -90,7 +90,9 @@ describe("eviction (row 12)", () => {
 
     await own.docker("rm", container);
     const last = await open({ budgetBytes: 1, graceMs: 0 }, { dataDir });
-    await expect.poll(async () => (await cache()).map(({ id }) => id).sort()).toEqual(theirCache);
+    const left = async () => (await cache()).filter(({ id }) => !theirCache.includes(id));
+    await expect.poll(left).toEqual([]);
+    expect(await cache()).toHaveLength(theirCache.length);
     expect(await namesOn(own)).toEqual([TINY_IMAGE]);
     expect(last.counts().evictedCacheRecords).toBeGreaterThan(0);
     expect(last.held()).toEqual([]);
