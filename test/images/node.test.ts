@@ -98,6 +98,11 @@ describe("eviction (row 12)", () => {
     expect(last.held()).toEqual([]);
   });
 
+  test("a measurement waits for another that the engine is making", async () => {
+    const [first, ...others] = await Promise.all(Array.from({ length: 6 }, cache));
+    for (const other of others) expect(other).toHaveLength(first.length);
+  });
+
   test("a nearly full disk takes no work, and recovers once an image is no longer needed", async () => {
     const images = await open({ graceMs: 0, budgetBytes: 2 ** 40 });
     const { id } = await images.prepare(await heavy(8), limit);

@@ -1,8 +1,11 @@
+import { messageOf } from "@slotpool/protocol";
+import { pause } from "../../util/waits.ts";
 import type { Engine } from "../engine.ts";
 import { dial } from "./requests.ts";
 
 /** Docker 20.10 ignores `type`, and measures every container and volume too. */
 const MEASURE_TIMEOUT_MS = 600_000;
+const TURN_PAUSE_MS = 250;
 const PRUNE_BATCH = 64;
 
 export interface CacheRecord {
@@ -30,10 +33,26 @@ interface Listed {
   LastUsedAt: string | null;
 }
 
-export async function listBuildCache(engine: Engine, signal: AbortSignal): Promise<CacheRecord[]> {
+type Usage = { BuildCache?: Listed[] | null };
+
+/** Docker 20.10 refuses to measure while it is measuring for somebody else. */
+async function measure(engine: Engine, signal: AbortSignal): Promise<Usage> {
   const options = { query: { type: "build-cache" }, timeoutMs: MEASURE_TIMEOUT_MS, signal };
-  type Usage = { BuildCache?: Listed[] | null };
-  const { BuildCache } = await engine.get<Usage>("measure its disk", "/system/df?", options);
+  for (
+    const untilMs = performance.now() + MEASURE_TIMEOUT_MS;
+    ;
+    await pause(TURN_PAUSE_MS, signal)
+  ) {
+    try {
+      return await engine.get<Usage>("measure its disk", "/system/df?", options);
+    } catch (error) {
+      if (!messageOf(error).includes("already running") || performance.now() > untilMs) throw error;
+    }
+  }
+}
+
+export async function listBuildCache(engine: Engine, signal: AbortSignal): Promise<CacheRecord[]> {
+  const { BuildCache } = await measure(engine, signal);
   return (BuildCache ?? []).map((record) => ({
     id: record.ID,
     parents: record.Parents ?? record[" Parents"] ?? (record.Parent ? [record.Parent] : []),
