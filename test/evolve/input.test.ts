@@ -1,6 +1,6 @@
 import { appendFileSync, existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { findCheckpoint, loadExperiment } from "@slotpool/evolve";
+import { findCheckpoint, loadExperiment, planOf, planWarnings } from "@slotpool/evolve";
 import { describe, expect, test } from "vitest";
 import { agentActor, updateActor } from "../../apps/cli/src/evolve/actors.ts";
 import { findTasks } from "../../apps/cli/src/evolve/tasks.ts";
@@ -12,8 +12,40 @@ const split = (train: string[], val: string[]) => ({
   "split.json": JSON.stringify({ splits: { train, val, test: ["quoting-4", "bulk-load"] } }),
 });
 const finalView = (view: object) => ({ evaluation_strategy: { final_test_views: [view] } });
+const FROZEN = { dataloader: { batch_plan_path: "plan.json" } };
+const frozen = (final: object, more = {}) => ({
+  "plan.json": JSON.stringify({
+    train_batches: [["quoting-1"], ["quoting-1"], ["quoting-1"]],
+    views: { update_validation: ["quoting-3"], replay: ["quoting-1"], final, ...more },
+  }),
+});
+const FINAL = { id_test: ["quoting-4"], ood_test: ["bulk-load"] };
 
 test.each<[RegExp, object, Record<string, string>?]>([
+  [
+    /view id_test that are outside the split test: quoting-1/,
+    FROZEN,
+    frozen({ ...FINAL, id_test: ["quoting-1"] }),
+  ],
+  [
+    /view update_validation that are outside the split val/,
+    FROZEN,
+    frozen(FINAL, { update_validation: ["quoting-1"] }),
+  ],
+  [
+    /view replay that are outside the split train/,
+    FROZEN,
+    frozen(FINAL, { replay: ["quoting-4"] }),
+  ],
+  [/lacks the config's final view ood_test/, FROZEN, frozen({ id_test: ["quoting-4"] })],
+  [
+    /^(?!.*sk-written).*models.update_model.api_key .* api_key_env/,
+    { baseline: { ...classPath("ACE"), models: { update_model: { api_key: "sk-written" } } } },
+  ],
+  [
+    /local_dir .* is a file/,
+    { baseline: { ...classPath("ACE"), state: { local_dir: "tasks.json" } } },
+  ],
   [/overlap: quoting-1 is in both train and val/, {}, split(["quoting-1"], ["quoting-1"])],
   [/under val, has unknown task ids: nope/, {}, split(["quoting-1"], ["nope"])],
   [/update_validation .* is empty: the split val has no task/, {}, split(["quoting-1"], [])],
@@ -51,6 +83,43 @@ test.each<[RegExp, object, Record<string, string>?]>([
   const runDir = join(tempDir(), "run");
   await expect(trainHere(offline(sections, files), { runDir })).rejects.toThrow(message);
   expect(existsSync(runDir)).toBe(false);
+});
+
+test.each<[RegExp, object, Record<string, string>?]>([
+  [/^$/, FROZEN, frozen(FINAL)],
+  [/^$/, { dataloader: { batching_strategy: "stratified", stratify_by: ["attributes.pitfall"] } }],
+  [/^$/, finalView({ name: "all", selection: "fixed" })],
+  [
+    /view id_test has tasks outside its filter: bulk-load/,
+    FROZEN,
+    frozen({ ...FINAL, id_test: ["bulk-load"] }),
+  ],
+  [
+    /view more, which the config does not .* outside the split test: quoting-1/,
+    FROZEN,
+    frozen({ ...FINAL, more: ["quoting-1"] }),
+  ],
+  [
+    /local_dir is .*strat, which does not exist/,
+    { baseline: { ...classPath("ACE"), state: { local_dir: "strat" } } },
+  ],
+  [
+    /stratify_by has domain, which no training task has/,
+    { dataloader: { batching_strategy: "stratified", stratify_by: ["domain"] } },
+  ],
+  [/stratify_by has no effect/, { dataloader: { stratify_by: ["attributes.domain"] } }],
+  [
+    /final_test_views\[0\].filters has no effect/,
+    finalView({ name: "ood", filters: { domain: "data" } }),
+  ],
+  [
+    /attempt_modes has valdation, which is no mode/,
+    { rollout_agent: { config: { attempt_modes: ["valdation"] } } },
+  ],
+])("the warnings match %s", (message, sections, files) => {
+  const experiment = loadExperiment(offline(sections, files), {});
+  const warnings = [...experiment.warnings, ...planWarnings(experiment, planOf(experiment))];
+  expect(warnings.join(" ")).toMatch(message);
 });
 
 test("anchors lead to their roots", () => {

@@ -25,7 +25,7 @@ export const preloading = (name: string) => ({
 });
 
 /** The exit code is null if it was killed. See kill-at.cjs for `killAt`. */
-export function resume(file: string, runDir: string, killAt?: string) {
+export function resume(file: string, runDir: string, killAt?: string, how = ["--resume"]) {
   const env = killAt ? { ...preloading("kill-at.cjs"), KILL_AT: killAt } : {};
-  return slotpool(["evolve", "train", file, "--run-dir", runDir, "--resume"], { env });
+  return slotpool(["evolve", "train", file, "--run-dir", runDir, ...how], { env });
 }

@@ -162,6 +162,30 @@ test("a method starts from baseline.state.local_dir", async () => {
   expect((await trainHere(file)).metrics).toMatchObject({ mean_score: { "id_test.A_0": 1 / 6 } });
 });
 
+test.each([
+  ["ACE", { op: "add", insight: "Mind locking." }],
+  ["TFGRPO", { op: "add", lesson: "Mind locking." }],
+])("%s keeps the lessons that it is seeded with", async (name, operation) => {
+  const steps = [{ source: "agent", message: "Tried." }];
+  const options = {
+    chat: () => JSON.stringify({ lesson: "x", operations: [operation] }),
+    environment: {
+      ...deterministicEnvironment("agent"),
+      transcriptOf: () => ({ instruction: "Do.", steps }),
+    },
+  };
+  const from = (local_dir: string) => ({
+    ...SHORT,
+    baseline: { ...classPath(name), state: { local_dir } },
+  });
+  const seed = { "start/harness/lessons.md": "Mind quoting." };
+  const { runDir, metrics } = await trainHere(offline(from("start"), seed), options);
+  expect(metrics).toMatchObject({ mean_score: { "id_test.A_0": 1 / 6, "id_test.A_T": 2 / 6 } });
+  // Seeded with its own state, it says nothing twice.
+  const again = await trainHere(offline(from(findCheckpoint("final", runDir).stateDir)), options);
+  expect(lessonsOf(again.runDir)).toBe(lessonsOf(runDir));
+});
+
 describe("a program", () => {
   const running = (command: string[], more = {}) =>
     trainHere(offline({ ...SHORT, baseline: { command, ...more } }));

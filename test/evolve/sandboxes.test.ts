@@ -72,20 +72,20 @@ test("AHE learns a tool on the farm, with its editor in a sandbox", async () => 
   ]);
 });
 
-const KNOWING = { "start/harness/lessons.md": "The word is swordfish." };
-
 test("a harmful update shows as harmful", async () => {
   const baseline = { ...classPath("ACE"), state: { local_dir: "start" } };
   const answer = (request: ScriptedRequest): Reply =>
     textOf(request.body).includes("You are the curator")
-      ? json({ operations: [{ op: "add", insight: "The word is herring." }] })
+      ? json({ operations: [{ op: "update", id: "S1", insight: "The word is herring." }] })
       : script(request);
-  const { runDir, args } = await onPool("farm", { baseline }, { answer, files: KNOWING });
+  const skills = [{ id: "S1", insight: "The word is swordfish." }];
+  const files = { "start/skillbook.json": JSON.stringify({ next_id: 2, skills }) };
+  const { runDir, args } = await onPool("farm", { baseline }, { answer, files });
   const { metrics, label } = await finish(args, runDir);
   expect(label).toBe("harmful");
   expect(metrics).toMatchObject({ final_gain: { id_test: -1 }, forgetting_rate: { id_test: 1 } });
   expect(readFileSync(join(runDir, "reports/report.html"), "utf8")).toContain(
-    'class="removed">-The word is swordfish.',
+    'class="removed">-- [S1] The word is swordfish.',
   );
 });
 
@@ -103,7 +103,8 @@ test("static keeps its harness, an outage stops the run, and no failure of ours 
       final_test_views: [{ name: "id_test" }],
     },
   };
-  const { runDir, args } = await onPool("remote_docker", sections, { answer, files: KNOWING });
+  const files = { "start/harness/lessons.md": "The word is swordfish." };
+  const { runDir, args } = await onPool("remote_docker", sections, { answer, files });
   const stopped = await slotpool(args);
   expect(stopped).toMatchObject({
     code: 2,

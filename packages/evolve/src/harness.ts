@@ -4,7 +4,7 @@ import { existsSync, lstatSync, mkdirSync, readFileSync, rmSync, writeFileSync }
 import { dirname, join } from "node:path";
 import { HARNESS_FOLDER, type Harness, MAX_HARNESS_BYTES } from "@slotpool/protocol";
 import { invalid } from "./experiment/input.ts";
-import { listFiles, writeAtomically } from "./files.ts";
+import { listFiles } from "./files.ts";
 
 /** Content by relative path. */
 export type HarnessFiles = Record<string, string>;
@@ -44,13 +44,6 @@ export function writeHarness(folder: string, files: HarnessFiles): void {
     mkdirSync(dirname(join(folder, name)), { recursive: true });
     writeFileSync(join(folder, name), text);
   }
-}
-
-/** With no lessons, there is no heading either. */
-export function writeLessons(folder: string, heading: string, lessons: string): void {
-  const path = join(folder, LESSONS_FILE);
-  if (lessons === "") rmSync(path, { force: true });
-  else writeAtomically(path, `${heading}\n\n${lessons}\n`);
 }
 
 /** What a rollout is given. An empty harness leaves the agent exactly as it is in an eval. */

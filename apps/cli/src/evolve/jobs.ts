@@ -49,16 +49,28 @@ export async function runJobs(
 ): Promise<KeptTrial[][]> {
   const progress = new Progress(process.stderr);
   const opened = await Promise.all(jobs.map(openJob));
-  // The jobs share the limit on rollouts at a time.
-  const limit = jobs[0]?.actor.loaded.config.workers ?? null;
-  const lanes = Math.min(limit ?? jobs.length, jobs.length);
-  const workers = limit === null ? null : Math.floor(limit / lanes);
+  const config = jobs[0]?.actor.loaded.config;
+  // The farm takes no limit.
+  const workers =
+    config?.terminal_env.runtime.env_type === "farm" ? null : (config?.workers ?? null);
+  const inJob = (
+    job: OpenJob,
+    signal: AbortSignal,
+    act: (session: Session) => Promise<void>,
+  ): Promise<void> =>
+    act(sessionOf(job, { workers, progress, signal })).catch((error: unknown) => {
+      throw explainWriteFailure(error, job.folder);
+    });
   progress.start(countRollouts(opened.flatMap((job) => workOf(job, workers))));
   try {
-    await visitEach(opened, lanes, signal, (job, signal) =>
-      fill(backend, job, { workers, progress, signal }).catch((error: unknown) => {
-        throw explainWriteFailure(error, job.folder);
+    await visitEach(opened, opened.length, signal, (job, signal) =>
+      inJob(job, signal, async (session) => {
+        for (const run of job.leftovers) await collectLeftoverRun(run, session);
       }),
+    );
+    const parts = partsOf(opened, workers);
+    await visitEach(parts, workers ?? parts.length, signal, ({ job, work }, signal) =>
+      inJob(job, signal, (session) => backend.run(work, session)),
     );
   } finally {
     progress.stop();
@@ -107,11 +119,22 @@ function workOf(job: OpenJob, workers: number | null): Work[] {
   return [...groups.values()];
 }
 
-async function fill(
-  backend: Backend,
+/**
+ * What each call of the backend gets. Its limit holds within a call, so jobs that share one are
+ * handed over a rollout at a time. A lone job goes whole, which lets the pool look ahead.
+ */
+function partsOf(jobs: OpenJob[], workers: number | null): { job: OpenJob; work: Work[] }[] {
+  const whole = jobs
+    .map((job) => ({ job, work: workOf(job, workers) }))
+    .filter(({ work }) => work.length > 0);
+  if (workers === null || whole.length === 1) return whole;
+  return whole.flatMap(({ job, work }) => work.map((one) => ({ job, work: [one] })));
+}
+
+function sessionOf(
   job: OpenJob,
   shared: Pick<Session, "workers" | "progress" | "signal">,
-): Promise<void> {
+): Session {
   const { output, actor } = job;
   const description: Session["description"] = {
     format_version: OUTPUT_FORMAT_VERSION,
@@ -120,10 +143,7 @@ async function fill(
     tasks: null,
     skipped_tasks: [],
   };
-  const session: Session = { ...shared, settings: actor.settings, description, output };
-  for (const run of job.leftovers) await collectLeftoverRun(run, session);
-  const work = workOf(job, shared.workers);
-  if (work.length > 0) await backend.run(work, session);
+  return { ...shared, settings: actor.settings, description, output };
 }
 
 async function trialsOf(job: PoolJob): Promise<KeptTrial[]> {

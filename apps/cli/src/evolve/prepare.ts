@@ -14,8 +14,12 @@ import {
 import { messageOf } from "@slotpool/protocol";
 import { invalidConfig } from "../eval/config/layers.ts";
 import { type Actor, agentActor, type Placement, updateActor } from "./actors.ts";
+import { programModels } from "./program-models.ts";
 import { NO_SANDBOX, NO_UPDATE_MODEL } from "./services.ts";
 import { type FoundTasks, findTasks } from "./tasks.ts";
+
+/** A model's address is no part of it, so that its server may move. */
+type ModelIdentity = { name: string; parameters: Record<string, unknown> } | null;
 
 /** All that can be settled, or refused, by reading local files. */
 export interface Prepared {
@@ -24,7 +28,12 @@ export interface Prepared {
   /** Undefined on the deterministic backend. */
   real?: { agent: Actor; tasks: FoundTasks };
   /** Undefined for an eval. */
-  learning?: { method: Method; updater: Actor | undefined };
+  learning?: {
+    method: Method;
+    /** The update model, if it is called through us. A program calls it itself. */
+    updater: Actor | undefined;
+    modelIdentity: ModelIdentity;
+  };
   warnings: string[];
 }
 
@@ -74,27 +83,37 @@ export async function prepare(
   if (kind === "eval") return prepared;
 
   const { kind: methodKind } = experiment.method;
-  const opened = await openMethod(experiment);
-  const updater =
-    methodKind === "static" || methodKind === "program"
-      ? undefined
-      : updateActor(experiment, placement, process.env);
+  const isProgram = methodKind === "program";
+  const actor =
+    methodKind === "static" ? undefined : updateActor(experiment, placement, process.env);
+  const updater = isProgram ? undefined : actor;
+  const opened = await openMethod(
+    experiment,
+    isProgram ? programModels(experiment, actor, process.env) : {},
+  );
   if (!updater && ["ace", "tf-grpo", "ahe"].includes(methodKind))
     throw invalidConfig(NO_UPDATE_MODEL);
   if (methodKind === "ahe" && !prepared.real) throw invalidConfig(NO_SANDBOX);
   warnings.push(...opened.warnings);
-  return { ...prepared, learning: { method: opened.method, updater } };
+  return {
+    ...prepared,
+    learning: { method: opened.method, updater, modelIdentity: identityOf(actor) },
+  };
+}
+
+function identityOf(actor: Actor | undefined): ModelIdentity {
+  const agent = actor?.settings.rollout.agent;
+  if (agent?.kind !== "tool-loop") return null;
+  return { name: agent.model.name, parameters: agent.model.parameters };
 }
 
 /** What decides the results, beyond the experiment's own JSON. */
-export function outsideIdentity({ real }: Prepared): Record<string, unknown> {
-  if (!real) return {};
-  const { agent } = real.agent.settings.rollout;
+export function outsideIdentity({ real, learning }: Prepared): Record<string, unknown> {
+  const updating = { update_model: learning?.modelIdentity ?? undefined };
+  if (!real) return updating;
   return {
-    model:
-      agent.kind === "tool-loop"
-        ? { name: agent.model.name, parameters: agent.model.parameters }
-        : null,
+    ...updating,
+    model: identityOf(real.agent),
     task_files: Object.fromEntries([...real.tasks.byId].map(([id, { digest }]) => [id, digest])),
   };
 }

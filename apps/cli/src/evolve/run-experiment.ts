@@ -62,8 +62,14 @@ export async function runExperiment(
   const request = requestOf(flags, plan.experiment_id);
   const { runDir } = request;
   const description = describeRun(kind, experiment, plan, outsideIdentity(prepared));
-  const { isDone } = decideStart(description, experiment, request);
+  const { isDone, startsAnew } = decideStart(description, experiment, request);
   prepared.warnings.forEach(warn);
+  if (startsAnew) {
+    warn(
+      `${runDir} holds no run yet, so this one starts from the beginning. If it was to start ` +
+        "from a checkpoint, give --resume-from-checkpoint again, with --overwrite.",
+    );
+  }
 
   return interruptibly(async (signal) => {
     signal.addEventListener("abort", () =>

@@ -37,7 +37,14 @@ export function openServices(
         },
         { timeoutMs: agent.model.requestTimeoutMs, signal, onRequest() {}, onTimeLost() {} },
       );
-      if (outcome.kind !== "completion") return { text: "", cost: {} };
+      if (outcome.kind === "context_full") {
+        throw new SlotpoolError(
+          "too_large",
+          `The prompt is too long for the update model (${outcome.detail}). Send less, or serve ` +
+            "the model with a longer context.",
+        );
+      }
+      if (outcome.kind === "unparsable") return { text: "", cost: {} };
       const { content, usage } = outcome.completion;
       return { text: content, cost: usage ? tokenCost(usage, prices) : {} };
     },

@@ -32,6 +32,7 @@ export interface AgentChoice {
 export type Runtime = "deterministic" | "docker" | "remote_docker" | "farm";
 
 const OWN_AGENT = "slotpool";
+const MODES = ["train", "validation", "replay", "final", "final_baseline", "checkpoint_eval"];
 const AGENT_CLASSES = ["HarborRolloutAgent", "AHENexAURolloutAgent"];
 
 /** SEAGym exports each class from several modules, and takes a dot for the colon. */
@@ -121,6 +122,12 @@ export function chooseAgent(
   if (isReal && Object.keys(options.kwargs ?? {}).length > 0) {
     warnings.push("rollout_agent.config.kwargs has no effect: set terminal_env.agent instead.");
   }
+  const attemptModes = [options.attempt_modes].flat();
+  for (const mode of attemptModes.filter((each) => !MODES.includes(each))) {
+    warnings.push(
+      `rollout_agent.config.attempt_modes has ${mode}, which is no mode. Use ${MODES.join(", ")}.`,
+    );
+  }
   return {
     id: isReplaced ? OWN_AGENT : named,
     kind,
@@ -128,7 +135,7 @@ export function chooseAgent(
     maxTurns: options.max_iterations ?? undefined,
     // SEAGym's deterministic backend answers once for each task.
     attempts: isReal ? options.n_attempts : 1,
-    attemptModes: [options.attempt_modes].flat(),
+    attemptModes,
   };
 }
 

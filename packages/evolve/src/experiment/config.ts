@@ -23,6 +23,11 @@ const Model = z.object({
   provider: Optional,
   api_base: Optional,
   api_key_env: Optional,
+  api_key: z
+    .null(
+      "the config is copied into the run. Put the key in a variable, and name that in api_key_env",
+    )
+    .optional(),
   usd_per_million_tokens: z
     .strictObject({ input: Amount, output: Amount, cached: Amount.optional() })
     .optional(),

@@ -1,3 +1,4 @@
+import { statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { chooseMetrics, type MetricName } from "../metrics/metrics.ts";
 import { parsePython, stableHash } from "../python/values.ts";
@@ -10,10 +11,11 @@ import {
   type Runtime,
 } from "./components.ts";
 import { ExperimentConfig } from "./config.ts";
-import { check, readJson } from "./input.ts";
+import { check, invalid, readJson } from "./input.ts";
 import { resolvePath, type Variables } from "./paths.ts";
 import { loadSplit, type SplitManifest } from "./split.ts";
 import { TaskIndex } from "./task-index.ts";
+import { unreadKeys } from "./unread-keys.ts";
 
 /** A config with all that it names, read and checked. */
 export interface Experiment {
@@ -40,7 +42,9 @@ export function loadExperiment(path: string, env: Variables): Experiment {
   const config = check(ExperimentConfig, value, file);
   const locate = (key: string, written: string): string =>
     resolvePath(written, dirname(file), env, `${key} in ${file}`);
-  const warnings: string[] = [];
+  const warnings = unreadKeys(value, config).map(
+    (key) => `${key} has no effect. Check its spelling.`,
+  );
   const choices = {
     runtime: chooseRuntime(config, file, warnings),
     method: chooseMethod(config, file, env),
@@ -50,6 +54,8 @@ export function loadExperiment(path: string, env: Variables): Experiment {
   const index = TaskIndex.load(locate("task_dataset.path", config.task_dataset.path), env);
   const planPath = config.dataloader.batch_plan_path;
   const statePath = config.baseline.state.local_dir;
+  const firstState = statePath && locate("baseline.state.local_dir", statePath);
+  if (firstState) checkFirstState(firstState, warnings);
   return {
     file,
     text,
@@ -59,7 +65,16 @@ export function loadExperiment(path: string, env: Variables): Experiment {
     split: loadSplit(locate("split_manifest.path", config.split_manifest.path), index),
     ...choices,
     batchPlanPath: planPath && locate("dataloader.batch_plan_path", planPath),
-    firstState: statePath && locate("baseline.state.local_dir", statePath),
+    firstState,
     warnings,
   };
+}
+
+/** SEAGym's configs name a folder that it would make, so a missing one is not refused. */
+function checkFirstState(path: string, warnings: string[]): void {
+  const found = statSync(path, { throwIfNoEntry: false });
+  if (found?.isDirectory()) return;
+  const what = `baseline.state.local_dir is ${path}`;
+  if (found) throw invalid(`${what}, which is a file. Give a folder.`);
+  warnings.push(`${what}, which does not exist, so a new run starts with an empty state.`);
 }

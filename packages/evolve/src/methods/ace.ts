@@ -1,17 +1,10 @@
 // Agentic Context Engineering: a reflector explains each rollout, and a curator edits a skillbook.
 import { z } from "zod";
 import { atLeast } from "../experiment/input.ts";
-import { writeLessons } from "../harness.ts";
-import type { Method, MethodContext, Trajectory, UpdateContext } from "./method.ts";
-import {
-  askForJson,
-  conversation,
-  mapAtOnce,
-  outcomeOf,
-  SharedOptions,
-  tagged,
-  traceOf,
-} from "./prompting.ts";
+import { LessonsFile } from "./lessons-file.ts";
+import type { Method, Trajectory } from "./method.ts";
+import { conversation, mapAtOnce, outcomeOf, SharedOptions, tagged, traceOf } from "./prompting.ts";
+import { Questions } from "./questions.ts";
 import { apply, Operation, render, Skillbook } from "./skillbook.ts";
 import { StateFile } from "./state-file.ts";
 
@@ -45,67 +38,52 @@ const Edits = z.object({ operations: z.array(Operation) });
 
 const BOOK = new StateFile("skillbook.json", Skillbook);
 
-function publish(context: MethodContext, book: Skillbook): void {
-  BOOK.write(context, book);
-  writeLessons(
-    context.harnessDir,
-    "Skills from earlier tasks. Use those that fit this one.",
-    render(book),
-  );
-}
+const LESSONS = new LessonsFile("Skills from earlier tasks. Use those that fit this one.");
 
 export function ace(options: z.infer<typeof AceOptions>): Method {
-  /** Returns how many edits took effect, and how many replies were of no use. */
-  async function study(
-    traces: Trajectory[],
-    book: Skillbook,
-    context: UpdateContext,
-  ): Promise<[number, number]> {
+  /** Returns how many edits took effect. */
+  async function study(traces: Trajectory[], book: Skillbook, ask: Questions): Promise<number> {
     const shown = tagged("skillbook", render(book) || "Empty.");
     const replies = await mapAtOnce(traces, options.max_workers, (trace) => {
       const evidence = [shown, traceOf(trace, options.max_reasoning_chars), outcomeOf(trace)];
-      return askForJson(context, Reflection, conversation(REFLECTOR, evidence.join("\n")));
+      return ask.json(Reflection, conversation(REFLECTOR, evidence.join("\n")));
     });
     const reflections = replies.flatMap((it) =>
       it ? tagged("reflection", JSON.stringify(it)) : [],
     );
-    const unread = traces.length - reflections.length;
-    if (reflections.length === 0) return [0, unread];
-    const edits = await askForJson(
-      context,
-      Edits,
-      conversation(CURATOR, [shown, ...reflections].join("\n")),
-    );
-    if (edits === undefined) return [0, unread + 1];
-    return [edits.operations.filter((operation) => apply(book, operation)).length, unread];
+    if (reflections.length === 0) return 0;
+    const edits = await ask.json(Edits, conversation(CURATOR, [shown, ...reflections].join("\n")));
+    return edits?.operations.filter((operation) => apply(book, operation)).length ?? 0;
   }
 
   return {
     initialize(context) {
-      const book = BOOK.read(context);
-      if (book.skills.length > 0) publish(context, book);
+      LESSONS.initialize(context, render(BOOK.read(context)));
     },
     async update({ trajectories }, context) {
       const book = BOOK.read(context);
       const traces = trajectories.slice(0, options.max_update_records ?? undefined);
       const isBatched = options.update_mode === "batch_reflect_then_update";
-      let [edits, unread] = [0, 0];
+      const ask = new Questions(
+        context,
+        `lower ${isBatched ? "max_update_records or " : ""}max_reasoning_chars in baseline.config`,
+      );
+      let edits = 0;
       for (let pass = 0; pass < options.epochs; pass++) {
         for (const group of isBatched ? [traces] : traces.map((trace) => [trace])) {
-          const [made, lost] = await study(group, book, context);
-          edits += made;
-          unread += lost;
+          edits += await study(group, book, ask);
         }
       }
-      if (edits > 0) publish(context, book);
+      if (edits > 0) {
+        BOOK.write(context, book);
+        LESSONS.write(context, render(book));
+      }
       const metrics = {
         num_traces: traces.length,
         num_edits: edits,
         num_skills: book.skills.length,
-        num_unusable_replies: unread,
       };
-      if (edits > 0 || unread === 0) return { metrics };
-      return { metrics, status: "error", logs: { error: "The update model gave no usable JSON." } };
+      return ask.resultWith(metrics, edits > 0);
     },
   };
 }

@@ -53,7 +53,7 @@ export interface EditRequest {
 
 /** What `chat` and `edit` spend is added to the update's cost, and is not spent again on a resume. */
 export interface UpdateContext extends MethodContext {
-  /** Asks the update model. The reply is empty if the request is too long for it. */
+  /** Asks the update model. If the prompt is too long for it, the error's `code` is `too_large`. */
   chat(messages: Message[]): Promise<string>;
   /**
    * Sets the update model to work in a sandbox with no network. Gives the folder that holds what

@@ -3,7 +3,7 @@ import { dirname } from "node:path";
 import { messageOf } from "@slotpool/protocol";
 import type { z } from "zod";
 import type { Experiment } from "../experiment/experiment.ts";
-import { check, invalid } from "../experiment/input.ts";
+import { check, type Fields, invalid } from "../experiment/input.ts";
 import { AceOptions, ace } from "./ace.ts";
 import { AheOptions, ahe } from "./ahe.ts";
 import type { Method } from "./method.ts";
@@ -25,12 +25,11 @@ const STATIC: Method = {
 /** These choose the update model, for any method. */
 const MODEL_KEYS = ["model", "update_model_ref"];
 
-/** Checks the method's options, and loads its code. It calls nothing yet. */
-export async function openMethod({
-  method: choice,
-  config,
-  file,
-}: Experiment): Promise<OpenedMethod> {
+/** Checks the method's options, and loads its code. It calls nothing yet. A program is told `models`. */
+export async function openMethod(
+  { method: choice, config, file }: Experiment,
+  models: Fields = {},
+): Promise<OpenedMethod> {
   const { baseline } = config;
   function builtIn<T extends z.ZodObject>(
     schema: T,
@@ -59,7 +58,7 @@ export async function openMethod({
     case "module":
       return { method: await importMethod(choice.path), warnings: [] };
     case "program": {
-      const { timeout_sec: timeoutSec, models } = baseline;
+      const { timeout_sec: timeoutSec } = baseline;
       return {
         method: programMethod({
           command: choice.command,

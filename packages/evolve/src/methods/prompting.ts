@@ -2,9 +2,7 @@
 import pLimit from "p-limit";
 import { z } from "zod";
 import { atLeast } from "../experiment/input.ts";
-import type { Message, Trajectory, UpdateContext } from "./method.ts";
-
-const PARSE_TRIES = 3;
+import type { Message, Trajectory } from "./method.ts";
 
 export const SharedOptions = z.object({
   max_update_records: atLeast(1).nullish(),
@@ -35,45 +33,6 @@ export const conversation = (system: string, user: string): Message[] => [
 ];
 
 export const tagged = (tag: string, text: string): string => `<${tag}>\n${text}\n</${tag}>`;
-
-export const withoutThinking = (reply: string): string => reply.replace(/^.*<\/think>/s, "").trim();
-
-/** Undefined if the model gives no JSON of that shape, though it is told what was wrong. */
-export async function askForJson<T extends z.ZodType>(
-  { chat }: UpdateContext,
-  schema: T,
-  messages: Message[],
-): Promise<z.output<T> | undefined> {
-  let correction: Message[] = [];
-  for (let tries = 0; tries < PARSE_TRIES; tries++) {
-    const reply = withoutThinking(await chat([...messages, ...correction]));
-    const parsed = schema.safeParse(jsonIn(reply));
-    if (parsed.success) return parsed.data;
-    const problem = z.prettifyError(parsed.error);
-    correction = [
-      { role: "assistant", content: reply || "(nothing)" },
-      {
-        role: "user",
-        content: `That is not the JSON asked for:\n${problem}\nSend the JSON alone.`,
-      },
-    ];
-  }
-  return undefined;
-}
-
-/** Models wrap JSON in fences and in prose. */
-function jsonIn(reply: string): unknown {
-  const fenced = [...reply.matchAll(/```(?:json)?\n(.*?)```/gs)].map(([, body = ""]) => body);
-  const braced = reply.slice(reply.indexOf("{"), reply.lastIndexOf("}") + 1);
-  for (const text of [reply, ...fenced.reverse(), braced]) {
-    try {
-      return JSON.parse(text);
-    } catch {
-      // The next form may be the one.
-    }
-  }
-  return undefined;
-}
 
 function cutMiddle(text: string, maxCharacters: number): string {
   if (text.length <= maxCharacters) return text;

@@ -7,7 +7,7 @@ const MAX_FIELD_CHARACTERS = 600;
 
 const Text = z
   .string()
-  .transform((text) => text.replace(/\s+/g, " ").trim().slice(0, MAX_FIELD_CHARACTERS));
+  .transform((text) => text.replace(/\s+/g, " ").trim().slice(0, MAX_FIELD_CHARACTERS).trimEnd());
 
 const Skill = z.object({
   id: z.string(),

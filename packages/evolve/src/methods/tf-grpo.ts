@@ -1,20 +1,19 @@
 // Training-free GRPO: attempts at one task are compared in words, and what sets the better ones
 // apart becomes a short lesson.
 import { z } from "zod";
-import { writeLessons } from "../harness.ts";
 import { groupBy } from "../metrics/scores.ts";
-import type { Method, MethodContext, Trajectory, UpdateContext } from "./method.ts";
+import { LessonsFile } from "./lessons-file.ts";
+import type { Method, MethodContext, Trajectory } from "./method.ts";
 import {
   actionsOf,
-  askForJson,
   conversation,
   mapAtOnce,
   outcomeOf,
   SharedOptions,
   tagged,
   traceOf,
-  withoutThinking,
 } from "./prompting.ts";
+import { Questions } from "./questions.ts";
 import { StateFile } from "./state-file.ts";
 
 export const TfGrpoOptions = SharedOptions.extend({
@@ -66,6 +65,7 @@ const Review = z.object({
 
 /** Lessons by id, as SEAGym's own file has them. */
 const EXPERIENCES = new StateFile("experiences.json", z.record(z.string(), z.string()));
+const LESSONS = new LessonsFile("Lessons from earlier tasks. Use those that fit this one.");
 
 type Pool = Map<string, string>;
 
@@ -74,15 +74,6 @@ const numbered = (lessons: Iterable<string>): Pool =>
 const render = (pool: Pool): string => [...pool].map(([id, text]) => `[${id}] ${text}`).join("\n");
 const readPool = (context: MethodContext): Pool =>
   numbered(Object.values(EXPERIENCES.read(context)));
-
-function publish(context: MethodContext, pool: Pool): void {
-  EXPERIENCES.write(context, Object.fromEntries(pool));
-  writeLessons(
-    context.harnessDir,
-    "Lessons from earlier tasks. Use those that fit this one.",
-    render(pool),
-  );
-}
 
 function revised(pool: Pool, { operations }: z.infer<typeof Review>): Pool {
   const result = new Map(pool);
@@ -111,33 +102,36 @@ export function tfGrpo(options: z.infer<typeof TfGrpoOptions>): Method {
   async function propose(
     group: Trajectory[],
     pool: Pool,
-    context: UpdateContext,
+    ask: Questions,
   ): Promise<z.infer<typeof Proposals> | undefined> {
+    const summaries: string[] = [];
+    for (const attempt of group) {
+      const evidence = [traceOf(attempt, options.max_reasoning_chars), ...label(attempt)];
+      const summary = await ask.text(conversation(SUMMARIZER, evidence.join("\n")));
+      if (summary === undefined) continue;
+      summaries.push(tagged("summary", [summary, ...label(attempt)].join("\n")));
+    }
+    if (summaries.length === 0) return undefined;
     const parts = [
       tagged("lessons", render(pool) || "None."),
       tagged("task", group[0]?.instruction ?? ""),
+      ...summaries,
     ];
-    for (const attempt of group) {
-      const evidence = [traceOf(attempt, options.max_reasoning_chars), ...label(attempt)];
-      const summary = await context.chat(conversation(SUMMARIZER, evidence.join("\n")));
-      parts.push(tagged("summary", [withoutThinking(summary), ...label(attempt)].join("\n")));
-    }
-    return askForJson(context, Proposals, conversation(COMPARER, parts.join("\n")));
+    return ask.json(Proposals, conversation(COMPARER, parts.join("\n")));
   }
 
   return {
     initialize(context) {
-      const pool = readPool(context);
-      if (pool.size > 0) publish(context, pool);
+      LESSONS.initialize(context, render(readPool(context)));
     },
     async update({ trajectories }, context) {
       let pool = readPool(context);
+      const ask = new Questions(context, "lower max_reasoning_chars in baseline.config");
       const groups = groupsOf(trajectories);
       const replies = await mapAtOnce(groups, options.max_workers, (group) =>
-        propose(group, pool, context),
+        propose(group, pool, ask),
       );
       const proposals = replies.flatMap((reply) => reply?.operations[0] ?? []);
-      let unread = replies.filter((reply) => reply === undefined).length;
       if (proposals.length > 0) {
         pool = numbered([
           ...pool.values(),
@@ -147,19 +141,17 @@ export function tfGrpo(options: z.infer<typeof TfGrpoOptions>): Method {
         const question = [tagged("lessons", render(pool)), tagged("rewordings", rewordings)].join(
           "\n",
         );
-        const review = await askForJson(context, Review, conversation(REVIEWER, question));
+        const review = await ask.json(Review, conversation(REVIEWER, question));
         if (review) pool = revised(pool, review);
-        else unread++;
-        publish(context, pool);
+        EXPERIENCES.write(context, Object.fromEntries(pool));
+        LESSONS.write(context, render(pool));
       }
       const metrics = {
         num_groups: groups.length,
         num_proposals: proposals.length,
         num_experiences: pool.size,
-        num_unusable_replies: unread,
       };
-      if (proposals.length > 0 || unread === 0) return { metrics };
-      return { metrics, status: "error", logs: { error: "The update model gave no usable JSON." } };
+      return ask.resultWith(metrics, proposals.length > 0);
     },
   };
 }

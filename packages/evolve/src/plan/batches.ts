@@ -91,3 +91,20 @@ function strataOf(ids: readonly string[], { config, index }: Experiment): Strata
   }
   return new Map([...strata].sort(([a], [b]) => byCodePoint(a, b)));
 }
+
+export function strataWarnings({ config, index, split }: Experiment): string[] {
+  const { stratify_by: paths, batching_strategy: strategy } = config.dataloader;
+  if (!paths?.length) return [];
+  if (strategy !== "stratified")
+    return ["dataloader.stratify_by has no effect unless batching_strategy is stratified."];
+  const has = (id: string, path: string): boolean => {
+    const { attributes, source } = index.get(id);
+    return valueAt({ attributes, source }, path.split(".")) != null;
+  };
+  return paths
+    .filter((path) => !split.splits.train.some((id) => has(id, path)))
+    .map(
+      (path) =>
+        `dataloader.stratify_by has ${path}, which no training task has. Give a path such as attributes.domain.`,
+    );
+}

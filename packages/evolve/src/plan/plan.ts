@@ -3,7 +3,8 @@ import { z } from "zod";
 import type { Experiment } from "../experiment/experiment.ts";
 import { check, invalid, listed, Name, readJson, section } from "../experiment/input.ts";
 import { checkKnown } from "../experiment/split.ts";
-import { trainBatches } from "./batches.ts";
+import { strataWarnings, trainBatches } from "./batches.ts";
+import { checkFrozenViews, frozenViewWarnings } from "./frozen-views.ts";
 import { drawViews, finalDraws, type Views } from "./views.ts";
 
 /** Every task that a run will try, fixed before it starts. */
@@ -81,6 +82,7 @@ function readFrozen(
         "Correct schedule.num_epochs, or remove the plan to draw a new one.",
     );
   }
+  checkFrozenViews(experiment, views, where);
   // The file's keys are sorted, but a run that wrote it must go on in the order that it began in.
   const names = finalDraws(experiment).map(({ name }) => name);
   const final = Object.entries(views.final).sort(([a], [b]) => names.indexOf(a) - names.indexOf(b));
@@ -101,13 +103,16 @@ export function taskIdsOf({
 }
 
 /** What is allowed, but unlikely to be meant. */
-export function planWarnings({ config, split }: Experiment, { views }: BatchPlan): string[] {
+export function planWarnings(experiment: Experiment, { views }: BatchPlan): string[] {
+  const { config, split } = experiment;
   const { update_validation: validation, replay } = config.evaluation_strategy;
   const empty = Object.keys(views.final).filter((name) => views.final[name]?.length === 0);
   if (validation.enabled && views.update_validation.length === 0) empty.push("update_validation");
   if (replay.enabled && views.replay.length === 0) empty.push("replay");
   const test = new Set(split.splits.test);
   return [
+    ...strataWarnings(experiment),
+    ...frozenViewWarnings(experiment, views),
     ...empty.map((name) => `The view ${name} is empty, so it measures nothing.`),
     ...(replay.enabled && replay.frequency === 0
       ? ["replay.frequency is 0, so replay never runs."]

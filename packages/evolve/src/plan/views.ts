@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { SPLITS } from "../experiment/config.ts";
 import type { Experiment } from "../experiment/experiment.ts";
 import { type Fields, invalid, listed } from "../experiment/input.ts";
+import type { TaskRecord } from "../experiment/task-index.ts";
 import { sample, seedFor, valueAt } from "./sampling.ts";
 
 export interface Views {
@@ -61,6 +62,17 @@ export function finalDraws({ config, file }: Experiment): Draw[] {
   throw invalid(`A final view in ${file} is named ${taken}, as another view is. Rename it.`);
 }
 
+function attributeOf({ attributes }: TaskRecord, key: string): unknown {
+  const path = key.split(".").filter((part) => part !== "attributes");
+  return valueAt(attributes, path);
+}
+
+export function passes(task: TaskRecord, filter: Fields = {}): boolean {
+  return Object.entries(filter).every(([key, wanted]) =>
+    [wanted].flat().some((option) => isDeepStrictEqual(option, attributeOf(task, key))),
+  );
+}
+
 function draw(experiment: Experiment, view: Draw): string[] {
   const { config, index, split, file } = experiment;
   if (view.size === 0) return [];
@@ -72,14 +84,11 @@ function draw(experiment: Experiment, view: Draw): string[] {
     );
   }
   for (const [key, wanted] of Object.entries(view.filter ?? {})) {
-    const path = key.split(".").filter((part) => part !== "attributes");
-    const attributeOf = (id: string): unknown => valueAt(index.get(id).attributes, path);
-    const options = Array.isArray(wanted) ? wanted : [wanted];
-    const kept = ids.filter((id) => options.some((it) => isDeepStrictEqual(it, attributeOf(id))));
+    const kept = ids.filter((id) => passes(index.get(id), { [key]: wanted }));
     if (kept.length === 0) {
       throw invalid(
         `${empty}: its filter wants ${key} to be ${JSON.stringify(wanted)}, but its tasks in ` +
-          `${view.source_split} have ${listed(ids.map((id) => JSON.stringify(attributeOf(id))))}. ` +
+          `${view.source_split} have ${listed(ids.map((id) => JSON.stringify(attributeOf(index.get(id), key))))}. ` +
           "Change the filter, or drop the view.",
       );
     }

@@ -1,6 +1,6 @@
 // What makes a run resumable. A step counts once its one file is in journal/, and records/ is
 // only ever a copy of what those files hold.
-import { appendFileSync, existsSync, mkdirSync, readdirSync } from "node:fs";
+import { appendFileSync, existsSync, mkdirSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
 import { invalid, readJson } from "../experiment/input.ts";
@@ -38,6 +38,17 @@ export const journalFolder = (runDir: string): string => join(runDir, "journal")
 const entryFile = (runDir: string, index: number): string =>
   join(journalFolder(runDir), `${String(index + 1).padStart(6, "0")}.json`);
 
+function countEntries(runDir: string): number {
+  const folder = journalFolder(runDir);
+  const names = existsSync(folder) ? readdirSync(folder) : [];
+  return names.filter((name) => /^\d+\.json$/.test(name)).length;
+}
+
+/** From the last step back, so that a kill leaves no gap. */
+export function clearJournal(runDir: string): void {
+  for (let index = countEntries(runDir) - 1; index >= 0; index--) rmSync(entryFile(runDir, index));
+}
+
 export class Journal {
   readonly #entries = new Map<string, Entry>();
   readonly records: Records = {
@@ -53,9 +64,7 @@ export class Journal {
 
   /** Reads the journal, if there is one, and changes nothing. */
   constructor(readonly runDir: string) {
-    const folder = journalFolder(runDir);
-    const names = existsSync(folder) ? readdirSync(folder) : [];
-    const count = names.filter((name) => /^\d+\.json$/.test(name)).length;
+    const count = countEntries(runDir);
     for (let index = 0; index < count; index++) this.#remember(readEntry(entryFile(runDir, index)));
   }
 

@@ -1,13 +1,13 @@
 // Beginning a run's folder, and deciding whether an existing one may be gone on with.
-import { cpSync, existsSync, readdirSync, rmSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { existsSync, readdirSync, rmSync } from "node:fs";
+import { join } from "node:path";
 import { z } from "zod";
 import type { Experiment } from "../experiment/experiment.ts";
 import { check, Fields, invalid, listed, readJson } from "../experiment/input.ts";
-import { folderDigest, jsonText, replaceFolder, writeAtomically, writeJson } from "../files.ts";
+import { folderDigest, jsonText, writeAtomically, writeJson } from "../files.ts";
 import { type BatchPlan, taskIdsOf } from "../plan/plan.ts";
 import { isObject, sha256 } from "../python/values.ts";
-import { type Checkpoint, checkpointFolder, markLatest, readCheckpoint } from "./checkpoints.ts";
+import { checkpointFolder, readCheckpoint } from "./checkpoints.ts";
 import { type Entry, Journal, journalFolder, RUN_FORMAT_VERSION } from "./journal.ts";
 import { snapshotFolder } from "./learner.ts";
 
@@ -20,10 +20,12 @@ const RunFile = z.object({
   method: z.string(),
   /** All that decides the run's results. Where it runs is no part of that. */
   identity: Fields,
+  /** The folder of another run's checkpoint, for as long as its history is not wholly copied. */
+  forks_from: z.string().optional(),
 });
 export type RunFile = z.infer<typeof RunFile>;
 
-const runFileOf = (runDir: string): string => join(journalFolder(runDir), "run.json");
+export const runFileOf = (runDir: string): string => join(journalFolder(runDir), "run.json");
 
 export const isRunFolder = (runDir: string): boolean => existsSync(runFileOf(runDir));
 
@@ -100,7 +102,13 @@ export function checkSameRun(runDir: string, wanted: RunFile): Journal {
   if (saved.kind === "eval" && wanted.kind === "train") {
     throw invalid(`${runDir} holds an eval, not a training run. Give another --run-dir.`);
   }
-  const changes = differences(saved.identity, wanted.identity, "");
+  // An eval makes no update.
+  const ignored = wanted.kind === "eval" ? { update_model: undefined } : {};
+  const changes = differences(
+    { ...saved.identity, ...ignored },
+    { ...wanted.identity, ...ignored },
+    "",
+  );
   if (changes.length === 0) return new Journal(runDir);
   throw invalid(
     `The experiment has changed since the run in ${runDir} began: ${listed(changes)}. Undo ` +
@@ -145,34 +153,4 @@ export function beginRun(
   }
   const frozen = experiment.batchPlanPath;
   if (frozen !== undefined && !existsSync(frozen)) writeJson(frozen, plan);
-}
-
-export const runDirOf = ({ folder }: Checkpoint): string => dirname(dirname(folder));
-
-/** Fills `runDir` with another run's history up to a checkpoint, ready to be resumed. */
-export function forkRun(checkpoint: Checkpoint, runDir: string): void {
-  const source = runDirOf(checkpoint);
-  const all = new Journal(source).entries;
-  const last = all.findIndex((entry) => checkpointIds([entry]).includes(checkpoint.id));
-  if (last < 0)
-    throw invalid(
-      `The run in ${source} never finished saving ${checkpoint.id}. Use an earlier one.`,
-    );
-  const entries = all.slice(0, last + 1);
-  const rollouts = entries
-    .flatMap(({ records }) => records.task_results ?? [])
-    .flatMap(({ refs }) => (typeof refs.job_dir === "string" ? refs.job_dir : []));
-  for (const id of checkpointIds(entries)) {
-    readCheckpoint(checkpointFolder(source, id));
-    replaceFolder(checkpointFolder(source, id), checkpointFolder(runDir, id));
-  }
-  for (const folder of new Set(rollouts)) {
-    if (existsSync(join(source, folder)))
-      cpSync(join(source, folder), join(runDir, folder), { recursive: true });
-  }
-  const updates = entries.findLast(({ state }) => state)?.state?.updates ?? 0;
-  replaceFolder(checkpoint.stateDir, snapshotFolder(runDir, updates));
-  markLatest(runDir, checkpoint.id);
-  const journal = new Journal(runDir);
-  for (const entry of entries) journal.commit(entry);
 }

@@ -5,7 +5,8 @@ import { sep } from "node:path";
 import type { Experiment } from "../experiment/experiment.ts";
 import { invalid } from "../experiment/input.ts";
 import type { BatchPlan } from "../plan/plan.ts";
-import { type Checkpoint, findCheckpoint } from "./checkpoints.ts";
+import { type Checkpoint, findCheckpoint, readCheckpoint } from "./checkpoints.ts";
+import { type Fork, forkRun, planFork, unfinishedFork } from "./fork.ts";
 import { Journal } from "./journal.ts";
 import {
   beginRun,
@@ -13,12 +14,10 @@ import {
   checkResumable,
   checkSameRun,
   emptyRunFolder,
-  forkRun,
   hasContent,
   isFinished,
   isRunFolder,
   type RunFile,
-  runDirOf,
 } from "./run-folder.ts";
 
 export interface StartRequest {
@@ -33,7 +32,9 @@ export interface Start {
   runDir: string;
   run: RunFile;
   empties: boolean;
-  forksFrom?: Checkpoint;
+  fork?: Fork;
+  /** A resume that found no trace of a run. */
+  startsAnew?: boolean;
   /** Whether no rollout is left to run. */
   isDone: boolean;
 }
@@ -62,6 +63,16 @@ export function decideStart(run: RunFile, experiment: Experiment, request: Start
     if (lost) throw invalid(`--overwrite would delete ${lost}. Give another --run-dir.`);
   }
 
+  const source = overwrite ? undefined : unfinishedFork(runDir);
+  if (source !== undefined) {
+    const cutShort = `The run in ${runDir} was cut short while it copied ${source}`;
+    if (run.kind === "eval" || !(request.resume || checkpoint?.folder === source))
+      throw invalid(`${cutShort}. Finish it with train --resume, or give another --run-dir.`);
+    if (!existsSync(source))
+      throw invalid(`${cutShort}, which is gone. Put that back, or start a new run.`);
+    checkSameRun(runDir, run);
+    return { ...start, fork: planFork(readCheckpoint(source), run) };
+  }
   if (run.kind === "eval" && isRunFolder(runDir) && !overwrite) {
     checkSameRun(runDir, run);
     return start;
@@ -70,7 +81,7 @@ export function decideStart(run: RunFile, experiment: Experiment, request: Start
     if (!existsSync(runDir))
       throw invalid(`There is no run to resume at ${runDir}. Check --run-dir.`);
     // It was killed before it had written anything.
-    if (!hasContent(runDir)) return start;
+    if (!hasContent(runDir)) return { ...start, startsAnew: true };
     const journal = checkResumable(runDir, run);
     if (checkpoint && checkpoint.stateDir !== findCheckpoint("latest", runDir).stateDir) {
       throw invalid(
@@ -87,16 +98,15 @@ export function decideStart(run: RunFile, experiment: Experiment, request: Start
     );
   }
   if (run.kind === "eval" || checkpoint === undefined) return start;
-  checkSameRun(runDirOf(checkpoint), run);
-  return { ...start, forksFrom: checkpoint };
+  return { ...start, fork: planFork(checkpoint, run) };
 }
 
 /** The caller holds the folder's lock. */
 export function openRun(start: Start, experiment: Experiment, plan: BatchPlan): Journal {
-  const { runDir } = start;
+  const { runDir, fork } = start;
   if (start.empties) emptyRunFolder(runDir);
-  beginRun(runDir, start.run, experiment, plan);
-  if (start.forksFrom) forkRun(start.forksFrom, runDir);
+  beginRun(runDir, { ...start.run, forks_from: fork?.checkpoint.folder }, experiment, plan);
+  if (fork) forkRun(fork, runDir);
   const journal = new Journal(runDir);
   journal.rewriteRecords();
   return journal;
