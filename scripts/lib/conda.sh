@@ -9,7 +9,8 @@ need_conda_package() {
 
 install_conda_package() {
   [ ! -f "$CONDA/installed" ] || return 0
-  local fix="Put it on PATH, such as with: conda install -c conda-forge $(printf '%q ' "$@")"
+  local fix
+  fix="Put it on PATH, such as with: conda install -c conda-forge $(printf '%q ' "$@")"
   have micromamba || die "This needs $1, and micromamba is not there to get it. $fix"
   say "Installing $1..."
   rm -rf "$CONDA" # What an interrupted install left.
