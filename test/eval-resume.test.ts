@@ -53,7 +53,7 @@ test.each([
 ] as const)("%s: %s leaves nothing running, and --resume finishes", async (envType, signal) => {
   const { child, done, out, started, release } = await startHeldEval(envType, ["stuck"]);
   await expect.poll(() => runInfos(out)).toHaveLength(1);
-  expect(await stuck.containers()).toHaveLength(1);
+  await expect.poll(stuck.containers).toHaveLength(1);
   child.kill(signal);
   const { code, stderr } = await done;
 

@@ -28,11 +28,17 @@ interface Farm extends Rig {
   expectNothingLeft(): Promise<void>;
 }
 
-async function startFarm(redisUrl?: string): Promise<Farm> {
+async function startFarm(redisUrl?: string, warmSlots?: number): Promise<Farm> {
   const rig = await startRig(undefined, redisUrl ? { redisUrl } : {});
   const common = { schedulerUrl: rig.url, apiKey: API_KEY, logger };
   const listen = { host: "127.0.0.1", port: 0 };
-  const node = await startNodeManager({ ...common, listen, slots: 2, dataDir: tempDir() });
+  const node = await startNodeManager({
+    ...common,
+    listen,
+    slots: 2,
+    warmSlots,
+    dataDir: tempDir(),
+  });
   onTestFinished(() => node.close());
   const containers = (): Promise<string> =>
     docker("ps", "-aq", "--filter", `label=slotpool.node=${node.nodeId}`);
@@ -201,7 +207,8 @@ test("a run goes on when Sentinel promotes a replica that knows nothing of it", 
 });
 
 test("a runner that drains finishes its attempts, through a store that cannot be written", async () => {
-  const farm = await startFarm();
+  // The rollout that is left waiting would otherwise get a warm sandbox.
+  const farm = await startFarm(undefined, 0);
   const { run, calls, letGo } = await heldRun(3);
   const runner = await farm.addRunner();
   await farm.client.submitRun("r", run);

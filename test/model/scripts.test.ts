@@ -10,7 +10,7 @@ import { World } from "./world.ts";
 
 const SEED = wholeNumber("MODEL_SEED", 1);
 /** For each mix. */
-const SEQUENCES = wholeNumber("MODEL_SEQUENCES", process.env.SLOTPOOL_LONG_TESTS ? 700 : 350);
+const SEQUENCES = wholeNumber("MODEL_SEQUENCES", 700);
 /** After the opening. */
 const MAX_STEPS = wholeNumber("MODEL_STEPS", 24);
 

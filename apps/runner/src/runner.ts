@@ -1,18 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { SchedulerClient } from "@slotpool/client";
-import {
-  type ApiKey,
-  AttemptJob,
-  MAX_RENEWALS,
-  messageOf,
-  SlotpoolError,
-} from "@slotpool/protocol";
+import { type ApiKey, AttemptJob, MAX_RENEWALS, SlotpoolError } from "@slotpool/protocol";
 import type { Daemon, ListenerOptions, Logger } from "@slotpool/service";
-import { ATTEMPT_QUEUE, connectRedis, describeRedis, POOL_KEY } from "@slotpool/store";
-import { type Job, Worker } from "bullmq";
+import { connectRedis, describeRedis, POOL_KEY } from "@slotpool/store";
+import type { Job } from "bullmq";
 import type { Redis } from "ioredis";
 import { type AttemptContext, RunningAttempt } from "./attempt.ts";
+import { JobFeed } from "./job-feed.ts";
 import { RunnerMetrics } from "./metrics.ts";
 import { Reporter } from "./reporter.ts";
 import { serveMetrics } from "./serve-metrics.ts";
@@ -24,7 +19,6 @@ const PATIENCE_MS = 900_000;
 const START_PATIENCE_MS = 5000;
 const RECONNECT_DELAY_MS = 500;
 const LEFTOVERS_INTERVAL_MS = 60_000;
-const QUEUE_WARNING_INTERVAL_MS = 30_000;
 
 /** Without `listen`, it serves no metrics. */
 export interface RunnerOptions extends Partial<ListenerOptions> {
@@ -94,10 +88,10 @@ export async function startRunner(options: RunnerOptions): Promise<Required<Daem
     await attempt.done;
     attempts.delete(leaseId);
   };
-  const worker = startWorker(redis, take, concurrency, logger);
+  const feed = new JobFeed({ redis, take, concurrency, logger });
 
   const withdraw = async (): Promise<void> => {
-    await worker.pause(true);
+    await feed.pause();
     await reporter.withdraw();
   };
   const drain = async (signal: AbortSignal): Promise<void> => {
@@ -115,8 +109,7 @@ export async function startRunner(options: RunnerOptions): Promise<Required<Daem
       await allDone(attempts);
     }
     reporter.stop();
-    // By force, since waiting for BullMQ's own bookkeeping would hang while Redis is away.
-    await worker.close(true);
+    await feed.close();
     redis.disconnect();
     await Promise.all([workspace.close(), server?.close()]);
   };
@@ -126,29 +119,6 @@ export async function startRunner(options: RunnerOptions): Promise<Required<Daem
 
 const allDone = (attempts: ReadonlyMap<string, RunningAttempt>): Promise<unknown> =>
   Promise.all([...attempts.values()].map(({ done }) => done));
-
-function startWorker(
-  redis: Redis,
-  take: (job: Job) => Promise<void>,
-  concurrency: number,
-  logger: Logger,
-): Worker {
-  const worker = new Worker(ATTEMPT_QUEUE.name, take, {
-    prefix: ATTEMPT_QUEUE.prefix,
-    connection: redis,
-    concurrency,
-    // The stall check only clears a dead runner's jobs away. Its leases' expiry brings the retry.
-    maxStalledCount: 0,
-    runRetryDelay: 1000,
-  });
-  let quietUntilMs = 0;
-  worker.on("error", (error) => {
-    if (performance.now() < quietUntilMs) return;
-    quietUntilMs = performance.now() + QUEUE_WARNING_INTERVAL_MS;
-    logger.warn({ reason: messageOf(error) }, "the job queue failed; rollouts go on");
-  });
-  return worker;
-}
 
 function checkConcurrency(concurrency: number): void {
   if (Number.isInteger(concurrency) && concurrency >= 1 && concurrency <= MAX_RENEWALS) return;
