@@ -14,7 +14,7 @@ import { z } from "zod";
 import { TRIALS_FOLDER } from "../eval/results/files.ts";
 import type { KeptTrial } from "../eval/results/output-folder.ts";
 import { trialsIn } from "../eval/results/read-folder.ts";
-import type { Outcome } from "../eval/results/run-info.ts";
+import { compareTaskNames, type Outcome } from "../eval/results/run-info.ts";
 import { outcomeOf } from "./outcome.ts";
 
 export interface FolderRun {
@@ -24,8 +24,6 @@ export interface FolderRun {
   /** By group, then index. */
   trials: Map<number, { recorded: RecordedResult; folder: string }>[];
 }
-
-const names = new Intl.Collator("en", { numeric: true });
 
 export async function readFolderRun(
   folder: string,
@@ -43,7 +41,7 @@ export async function readFolderRun(
   for await (const { json, ...trial } of trialsIn(folder, warn)) {
     found.push({ ...trial, outcome: outcomeOf(trial.row, json) });
   }
-  const taskNames = [...new Set(found.map(({ row }) => row.task_name))].sort(names.compare);
+  const taskNames = [...new Set(found.map(({ row }) => row.task_name))].sort(compareTaskNames);
   const groupOf = new Map(taskNames.map((name, group) => [name, group]));
   const trials: FolderRun["trials"] = taskNames.map(() => new Map());
   const groups = taskNames.map((taskName) => ({ taskName, rollouts: 0 }));
