@@ -124,6 +124,7 @@ export class RunningAttempt {
         blobs,
         folder,
         signal: this.work.signal,
+        onStage: (stage) => this.observer.enter(stage),
         observer: this.observer,
       });
       this.metrics.attemptEnded(result);

@@ -102,7 +102,6 @@ export class Attempt {
   async #inStage<T>(stage: Stage, work: () => Promise<T>): Promise<T> {
     this.stage = stage;
     this.options.onStage?.(stage);
-    this.options.observer?.enter(stage);
     const startMs = Date.now();
     try {
       return await work();

@@ -16,6 +16,7 @@ export class Observer {
 
   constructor(readonly onModelCall: (call: ModelCall) => void) {}
 
+  /** To be called from `onStage`. */
   enter(stage: Stage): void {
     this.stages.push({ stage, startMs: Date.now() });
   }
