@@ -13,20 +13,32 @@ export function checkUrl(url: string, what: string): void {
   }
 }
 
+/** The address families on which a server at this URL takes every address, if it does. */
+export function wildcardOf(listeningUrl: string): "ipv4" | "any" | undefined {
+  const { hostname } = new URL(listeningUrl);
+  return hostname === "0.0.0.0" ? "ipv4" : hostname === "[::]" ? "any" : undefined;
+}
+
+/** The same server's URL, under one of its addresses. */
+export function urlAt(listeningUrl: string, host: string): string {
+  const { port, protocol } = new URL(listeningUrl);
+  const isTls = protocol === "https:";
+  return urlOf({ host, port: Number(port || (isTls ? 443 : 80)) }, isTls);
+}
+
 /** Where others reach a server at `listeningUrl`, which may name every address of this host. */
 export async function reachableUrl(listeningUrl: string, schedulerUrls: string[]): Promise<string> {
-  const { hostname, port, protocol } = new URL(listeningUrl);
-  if (hostname !== "0.0.0.0" && hostname !== "[::]") return listeningUrl;
+  const wildcard = wildcardOf(listeningUrl);
+  if (!wildcard) return listeningUrl;
   const [schedulerUrl = "", ...others] = schedulerUrls;
   try {
-    const host = await addressTowards(new URL(schedulerUrl), hostname === "0.0.0.0" ? 4 : 0);
-    const isTls = protocol === "https:";
-    return urlOf({ host, port: Number(port || (isTls ? 443 : 80)) }, isTls);
+    const host = await addressTowards(new URL(schedulerUrl), wildcard === "ipv4" ? 4 : 0);
+    return urlAt(listeningUrl, host);
   } catch (error) {
     if (others.length > 0) return reachableUrl(listeningUrl, others);
     throw new SlotpoolError(
       "scheduler_unreachable",
-      `Cannot find a route from ${hostname} to the scheduler at ${schedulerUrl} ` +
+      `Cannot find a route from ${new URL(listeningUrl).hostname} to the scheduler at ${schedulerUrl} ` +
         `(${messageOf(error)}). Correct its address, or listen on one address alone.`,
       { cause: error },
     );
