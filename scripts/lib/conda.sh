@@ -1,5 +1,13 @@
 # shellcheck shell=bash
-# Programs that the opt-in scripts get from conda-forge.
+# Programs that come from conda-forge.
+
+# conda_create FOLDER NAME FIX SPEC...: installs the packages there, and marks it as installed.
+conda_create() {
+  say "Installing $2..."
+  rm -rf "$1" # What an interrupted install left.
+  quietly micromamba create -y -p "$1" -c conda-forge "${@:4}" || die "Cannot install $2. $3"
+  touch "$1/installed"
+}
 
 # need_conda_package NAME SPEC...: sets CONDA to a folder in the cache that holds them.
 need_conda_package() {
@@ -12,10 +20,7 @@ install_conda_package() {
   local fix
   fix="Put it on PATH, such as with: conda install -c conda-forge $(printf '%q ' "$@")"
   have micromamba || die "This needs $1, and micromamba is not there to get it. $fix"
-  say "Installing $1..."
-  rm -rf "$CONDA" # What an interrupted install left.
-  quietly micromamba create -y -p "$CONDA" -c conda-forge "$@" || die "Cannot install $1. $fix"
-  touch "$CONDA/installed"
+  conda_create "$CONDA" "$1" "$fix" "$@"
 }
 
 # Makes `docker compose` work, and sets COMPOSE_VERSION.

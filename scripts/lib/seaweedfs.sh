@@ -15,9 +15,5 @@ install_seaweedfs() {
   local fix="conda install -c conda-forge seaweedfs"
   if have brew; then fix="brew install seaweedfs"; fi
   have micromamba || die "SeaweedFS's weed is not on PATH, nor is micromamba. Run: $fix"
-  say "Installing SeaweedFS..."
-  rm -rf "$SEAWEEDFS" # What an interrupted install left.
-  local install=(micromamba create -y -p "$SEAWEEDFS" -c conda-forge "seaweedfs>=4.18")
-  quietly "${install[@]}" || die "Cannot install SeaweedFS. Run: $fix"
-  touch "$SEAWEEDFS/installed"
+  conda_create "$SEAWEEDFS" SeaweedFS "Run: $fix" "seaweedfs>=4.18"
 }
