@@ -1,9 +1,9 @@
 // The cryptography of keys, node passes and grants.
 import {
-  createHash,
   createHmac,
   createPrivateKey,
   createPublicKey,
+  hash,
   type KeyObject,
   randomBytes,
   sign,
@@ -18,7 +18,7 @@ const PASS_PREFIX = "spp:";
 /** What PKCS #8 puts before an Ed25519 seed. */
 const SEED_HEADER = Buffer.from("302e020100300506032b657004220420", "hex");
 
-export const digestOfKey = (key: string): Buffer => createHash("sha256").update(key).digest();
+export const digestOfKey = (key: string): Buffer => hash("sha256", key, "buffer");
 
 /** A key shows its id, so that one which has leaked can be found and revoked. */
 export function issueKey(): { id: string; key: string } {

@@ -1,10 +1,10 @@
-import { request } from "node:http";
+import { Agent, request } from "node:http";
 import { DEVELOPMENT_KEY, SlotpoolError } from "@slotpool/protocol";
 import { pino } from "pino";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
 import { createMetrics } from "./metrics.ts";
-import { callerSignal, createServer, listen, type Server } from "./server.ts";
+import { callerSignal, connectionSignal, createServer, listen, type Server } from "./server.ts";
 
 const KEY = "the-secret-key";
 const headers = { "x-api-key": KEY };
@@ -116,6 +116,33 @@ test("listening names the port that was taken, or the address that is in use", a
     code: "invalid_config",
     message: expect.stringContaining(`Cannot listen on 127.0.0.1:${port}`),
   });
+});
+
+test("a reply holds only what its schema names, and one that breaks it is a bug", async () => {
+  const { app } = await serve();
+  const schema = { response: { 200: z.object({ count: z.int() }) } };
+  app.get("/more", { schema }, () => ({ count: 1, secret: "x" }));
+  app.get("/wrong", { schema }, () => ({ count: 1.5 }));
+  expect((await app.inject({ url: "/more", headers })).json()).toEqual({ count: 1 });
+  expect((await app.inject({ url: "/wrong", headers })).json().error.code).toBe("internal");
+});
+
+test("a connection's requests share a signal, which aborts when it closes", async () => {
+  const { app } = await serve();
+  const signals: AbortSignal[] = [];
+  app.get("/signal", async (request) => signals.push(connectionSignal(request)));
+  const url = await listen(app, ANY_PORT);
+  const [kept, closed] = [1, 2].map(() => new Agent({ keepAlive: true, maxSockets: 1 }));
+  for (const agent of [closed, closed, kept]) {
+    await new Promise((resolve) =>
+      request(`${url}/signal`, { agent, headers }, (reply) =>
+        reply.resume().on("end", resolve),
+      ).end(),
+    );
+  }
+  expect(new Set(signals).size).toBe(2);
+  closed?.destroy();
+  await expect.poll(() => signals.map(({ aborted }) => aborted)).toEqual([true, true, false]);
 });
 
 test("the caller's signal aborts when the caller hangs up, and only then", async () => {

@@ -1,20 +1,18 @@
-import type { AddressInfo } from "node:net";
+import { setMaxListeners } from "node:events";
+import type { AddressInfo, Socket } from "node:net";
 import type { Server as TlsServer } from "node:tls";
 import { About, type ApiKey, messageOf, SlotpoolError } from "@slotpool/protocol";
 import Fastify, {
   type FastifyBaseLogger,
   type FastifyInstance,
   type FastifyReply,
+  type FastifyRequest,
   LogController,
   type RawReplyDefaultExpression,
   type RawRequestDefaultExpression,
   type RawServerDefault,
 } from "fastify";
-import {
-  serializerCompiler,
-  validatorCompiler,
-  type ZodTypeProvider,
-} from "fastify-type-provider-zod";
+import type { ZodTypeProvider } from "fastify-type-provider-zod";
 import type { Registry } from "prom-client";
 import { version } from "../../../package.json";
 import { ANY_ROLE, guardRoutes } from "./access/guard.ts";
@@ -24,6 +22,7 @@ import { parseJsonBodies } from "./json-body.ts";
 import { type ListenAddress, urlOf } from "./listen-address.ts";
 import { serveMetrics } from "./metrics.ts";
 import { describeRoutes } from "./openapi.ts";
+import { checkSchemas } from "./schemas.ts";
 import { readCertificate, type TlsFiles } from "./tls.ts";
 
 declare module "fastify" {
@@ -80,12 +79,13 @@ export async function createServer(options: ServerOptions): Promise<Server> {
     ...(certificate && ({ https: certificate.options } as object)),
     loggerInstance: options.logger,
     logController: new LogController({ disableRequestLogging: true }),
+    // Requests are not logged, so a logger with each one's id would have nothing to tie together.
+    childLoggerFactory: (logger) => logger,
     // Callers repeat what is cut off, so a long poll need not hold up a shutdown.
     forceCloseConnections: true,
     routerOptions: { maxParamLength: 1024 },
   });
-  app.setValidatorCompiler(validatorCompiler);
-  app.setSerializerCompiler(serializerCompiler);
+  checkSchemas(app);
   app.addContentTypeParser("application/octet-stream", (_request, body, done) => done(null, body));
   parseJsonBodies(app);
   const closing = new AbortController();
@@ -147,5 +147,24 @@ export function callerSignal(reply: FastifyReply): AbortSignal {
       controller.abort(new SlotpoolError("cancelled", "The caller hung up."));
     }
   });
+  return controller.signal;
+}
+
+const connectionSignals = new WeakMap<Socket, AbortSignal>();
+
+/**
+ * As `callerSignal`, for a busy route that leaves no work behind its reply. A signal is dear to
+ * make, so a connection's requests share this one, and it also aborts after they are answered.
+ */
+export function connectionSignal({ socket }: FastifyRequest): AbortSignal {
+  const known = connectionSignals.get(socket);
+  if (known) return known;
+  const controller = new AbortController();
+  const hangUp = (): void =>
+    controller.abort(new SlotpoolError("cancelled", "The caller hung up."));
+  if (socket.destroyed) hangUp();
+  else socket.once("close", hangUp);
+  setMaxListeners(0, controller.signal);
+  connectionSignals.set(socket, controller.signal);
   return controller.signal;
 }
