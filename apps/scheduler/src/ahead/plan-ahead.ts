@@ -30,6 +30,8 @@ interface Share {
   /** How many more starts it may be given. */
   room: number;
   given: Amounts;
+  /** No start ranks it lower, so most nodes are passed over on this alone. */
+  leastRank: number;
   wishes: Map<string, Prospect>;
   missingImages: Set<string>;
 }
@@ -51,6 +53,7 @@ export async function planAhead(
       node,
       room: Math.min(node.capacity.warmSlots ?? Infinity, node.limit.slots),
       given: NOTHING,
+      leastRank: leastRankOf(node, NOTHING),
       wishes: new Map(),
       missingImages: new Set(),
     }));
@@ -71,6 +74,7 @@ export async function planAhead(
       if (!share) break;
       share.room--;
       share.given = plus(share.given, 1, next.prospect.resources);
+      share.leastRank = leastRankOf(share.node, share.given);
       wish(share, next, 1);
     }
     const had = copies.get(next.wants.imageKey) ?? 0;
@@ -94,14 +98,11 @@ function bestFor(next: Upcoming, shares: readonly Share[]): Share | undefined {
   let bestRank = Infinity;
   for (let step = 0; step < shares.length; step++) {
     const share = shares[(start + step) % shares.length];
-    if (!share || share.room <= 0) continue;
+    if (!share || share.leastRank >= bestRank || share.room <= 0) continue;
     const { node, given, wishes } = share;
     const isWarm =
       node.warm.size > 0 && (node.warm.get(sandboxKey) ?? 0) > (wishes.get(sandboxKey)?.count ?? 0);
-    const load = (node.used.slots + given.slots) / node.limit.slots;
-    // A start that is given to a node with a free slot will be granted there.
-    const advantage = (load < 1 ? 1 : 0) + (node.images.has(imageKey) ? IMAGE_ADVANTAGE / 2 : 0);
-    const rank = isWarm ? -Infinity : load - advantage;
+    const rank = isWarm ? -Infinity : coldRankOf(node, given, node.images.has(imageKey));
     if (rank >= bestRank || !mayTake(share, next, given)) continue;
     if (isWarm) return share;
     best = share;
@@ -109,6 +110,15 @@ function bestFor(next: Upcoming, shares: readonly Share[]): Share | undefined {
   }
   return best;
 }
+
+function coldRankOf(node: NodeView, given: Amounts, hasImage: boolean): number {
+  const load = (node.used.slots + given.slots) / node.limit.slots;
+  // A start that is given to a node with a free slot will be granted there.
+  return load - ((load < 1 ? 1 : 0) + (hasImage ? IMAGE_ADVANTAGE / 2 : 0));
+}
+
+const leastRankOf = (node: NodeView, given: Amounts): number =>
+  node.warm.size > 0 ? -Infinity : coldRankOf(node, given, true);
 
 /** Asks for the image until `wanted` nodes hold it or are getting it. */
 function spreadImage(next: Upcoming, wanted: number, shares: readonly Share[]): void {
