@@ -100,6 +100,30 @@ test("a holder or waiter that stops asking expires, and one that renews does not
   ]);
 });
 
+test("a grant that is handed to a waiter is the stored one, and starts the lease's time", async () => {
+  const rig = await startRig();
+  await rig.report("n1", { slots: 1 });
+  await grants(rig, "holder");
+  const deadline = async (id: string): Promise<number> =>
+    Number(await rig.redis.zscore(`${POOL_KEY}:leases:deadlines`, id));
+  const shorten = (id: string): Promise<unknown> =>
+    rig.redis.zincrby(`${POOL_KEY}:leases:deadlines`, -300_000, id);
+  const heard = grants(rig, "heard");
+  await expect.poll(() => deadline("heard")).toBeGreaterThan(0);
+  await ask(rig, "absent");
+  await Promise.all(["heard", "absent"].map(shorten));
+  const before = await deadline("absent");
+
+  await rig.client.releaseLease("holder");
+  const handed = await heard;
+  expect(await deadline("heard")).toBeGreaterThanOrEqual(600_000);
+  expect(await grants(rig, "heard")).toEqual(handed);
+
+  await rig.client.releaseLease("heard");
+  await expect.poll(() => rig.redis.hget(`${POOL_KEY}:lease:absent`, "state")).toBe("granted");
+  expect(await deadline("absent")).toBe(before);
+});
+
 test("renewal does not carry a lease past its maximum life", async () => {
   const rig = await startRig();
   await rig.report("n1");

@@ -3,6 +3,7 @@ import type { Logger } from "@slotpool/service";
 import { wantsOfRollout } from "./ahead/rollouts.ts";
 import { MAX_LEASE_LIFE_MS } from "./bounds.ts";
 import { Chore } from "./chore.ts";
+import { Handovers } from "./handovers.ts";
 import type { Metrics } from "./metrics.ts";
 import { type Grant, type Plan, planLine } from "./plan/plan-line.ts";
 import { type Quotas, quotaOf } from "./plan/quotas.ts";
@@ -35,6 +36,7 @@ export interface DispatcherOptions {
  */
 export class Dispatcher {
   readonly chore: Chore;
+  readonly handovers = new Handovers();
   /** As of the last plan. */
   pool: Snapshot | undefined;
   private readonly reader: PoolReader;
@@ -110,8 +112,16 @@ export class Dispatcher {
       demand: lane.id,
       placement,
       quota: quotaOf(quotas, lane.demand.tenant),
+      isAwaited: this.handovers.find(entryId, lane.id) !== undefined,
     }));
-    const outcomes = await database.runEach("grantLease", calls);
+    const replies = await database.runEach("grantLease", calls);
+    const outcomes = calls.map(({ leaseId, demand }, at) => {
+      const reply = replies[at] ?? false;
+      if (typeof reply === "boolean") return reply;
+      const handover = this.handovers.find(leaseId, demand);
+      if (handover) handover.granted = reply;
+      return true;
+    });
     // Sooner than by way of Redis.
     for (const { entryId } of this.note(grants, outcomes)) events.emit(`lease ${entryId}`);
     return outcomes;

@@ -6,11 +6,11 @@ import {
   SlotpoolError,
 } from "@slotpool/protocol";
 import type { z } from "zod";
-import { leaseHintOf } from "./ahead/hints.ts";
+import { recentLeaseHint } from "./ahead/lease-hints.ts";
 import { BOUNDS, MAX_LEASE_LIFE_MS } from "./bounds.ts";
 import type { Core, Poll, Scope } from "./core.ts";
 import { type Demand, encodeDemand, grantOf } from "./plan/demand.ts";
-import type { ArgsOf, ReplyOf } from "./redis/scripts.ts";
+import type { ReplyOf } from "./redis/scripts.ts";
 
 /** A lease's own terms, where they are not the pool's. Those of its first asking stand. */
 export interface LeaseLife {
@@ -23,38 +23,39 @@ export interface LeaseLife {
 export async function askLease(
   { database, events, dispatcher, leaseTtlMs, maxWaiting }: Core,
   leaseId: string,
-  {
-    label,
-    expects,
-    ttlMs = leaseTtlMs,
-    maxLifeMs = MAX_LEASE_LIFE_MS,
-    ...request
-  }: z.output<typeof LeaseRequest> & LeaseLife,
+  request: z.output<typeof LeaseRequest> & LeaseLife,
   { waitMs, signal, hurry }: Poll,
 ): Promise<LeaseReply> {
-  const demand: Demand = { kind: "lease", ...request };
-  const terms = {
-    leaseId,
-    label,
-    demand: encodeDemand(demand),
-    ttlMs,
-    maxLifeMs,
-    waitTtlMs: leaseTtlMs,
-    maxWaiting,
+  const { tenant, priority, slots, resources, requires } = request;
+  const demand: Demand = { kind: "lease", tenant, priority, slots, resources, requires };
+  const lane = encodeDemand(demand);
+  const ask = (isFirst: boolean): Promise<ReplyOf<"askLease">> => {
+    const hint = isFirst ? recentLeaseHint(request.expects, resources) : undefined;
+    return database.runSoon("askLease", {
+      leaseId,
+      label: request.label,
+      demand: lane,
+      ttlMs: request.ttlMs ?? leaseTtlMs,
+      maxLifeMs: request.maxLifeMs ?? MAX_LEASE_LIFE_MS,
+      waitTtlMs: leaseTtlMs,
+      maxWaiting,
+      expects: hint?.expects,
+      wants: hint?.wants,
+      skipsPlace: isFirst,
+    });
   };
-  const ask = (more?: Partial<ArgsOf<"askLease">>): Promise<ReplyOf<"askLease">> =>
-    database.runSoon("askLease", { ...terms, ...more });
   using changes = events.watch(`lease ${leaseId}`);
-  let lease = await ask({ ...leaseHintOf(expects, request.resources), skipsPlace: true });
+  let lease = await ask(true);
   if (lease.state === "waiting") {
+    using handover = dispatcher.handovers.expect(leaseId, lane, signal);
     if (lease.isNew) await dispatcher.chore.wake();
     // Asking is what keeps a waiter alive, so the wait ends well within its time.
     if (waitMs > 0) await changes.next(Math.min(waitMs, leaseTtlMs / 2), signal, hurry);
-    lease = await ask();
+    lease = handover.granted ?? (await ask(false));
   }
 
   if (lease.state === "waiting") {
-    return { state: "waiting", place: lease.place, reason: dispatcher.reasonFor(terms.demand) };
+    return { state: "waiting", place: lease.place, reason: dispatcher.reasonFor(lane) };
   }
   if (lease.state !== "granted") throw refusal(leaseId, lease, maxWaiting);
   const granted = lease.terms;

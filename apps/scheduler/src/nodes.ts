@@ -25,11 +25,15 @@ export async function reportNode(
   { database, dispatcher, leaseTtlMs, lookahead, poolHosts }: Core,
   report: NodeReport,
 ): Promise<NodeReportReply> {
+  const { slots, milliCpus, memoryMiB } = limitOf(report.capacity);
+  const { capacity, notEnforced } = report;
   const { endedLeaseIds, wantsHoldings } = await database.runSoon("reportNode", {
-    ...limitOf(report.capacity),
+    slots,
+    milliCpus,
+    memoryMiB,
     nodeId: report.nodeId,
     url: report.url,
-    capacity: JSON.stringify({ ...report.capacity, notEnforced: report.notEnforced }),
+    capacity: JSON.stringify(notEnforced ? { ...capacity, notEnforced } : capacity),
     starting: report.startsInFlight,
     problem: report.problem ?? undefined,
     // Sorted, so that Redis sees a change only when an image comes or goes.

@@ -102,7 +102,9 @@ export class PoolSecret {
   }
 
   sign(grant: SlotGrant): SlotGrant {
-    return { ...grant, signature: grantSignature(grant, this.grantKeyOf(grant.nodeId)) };
+    return Object.assign({}, grant, {
+      signature: grantSignature(grant, this.grantKeyOf(grant.nodeId)),
+    });
   }
 
   hasSigned(grant: SlotGrant): boolean {

@@ -42,5 +42,19 @@ export const Terms = z.object({ ttlMs: z.int(), maxLifeMs: z.int(), grantedAtMs:
 export type Terms = z.infer<typeof Terms>;
 
 export function grantOf(leaseId: string, demand: Demand, seat: Seat, terms: Terms): SlotGrant {
-  return { leaseId, tenant: demand.tenant, resources: demand.resources, ...terms, ...seat };
+  const { tenant, resources } = demand;
+  const { nodeId, nodeUrl, slot, fence } = seat;
+  const { ttlMs, maxLifeMs, grantedAtMs } = terms;
+  return {
+    leaseId,
+    tenant,
+    resources,
+    ttlMs,
+    maxLifeMs,
+    grantedAtMs,
+    nodeId,
+    nodeUrl,
+    slot,
+    fence,
+  };
 }

@@ -16,7 +16,8 @@ type Stage = "any" | "begun" | "open";
 export interface Script<Args, Reply> {
   source: string;
   needs: Stage;
-  reply: z.ZodType<Reply>;
+  /** Compiled at its first use. */
+  readonly reply: z.ZodType<Reply>;
   /** Never set: it only carries the type. */
   args?: Args;
 }
@@ -50,7 +51,17 @@ end
 publishEvents()
 replies[#ARGV] = leaseEnds
 return cjson.encode(replies)`;
-  return (reply) => ({ source, needs, reply });
+  return (reply) => {
+    let compiled: typeof reply | undefined;
+    return {
+      source,
+      needs,
+      get reply() {
+        compiled ??= z.compile(reply);
+        return compiled;
+      },
+    };
+  };
 }
 
 /** Lua has one kind of table, and writes an empty one as `{}`. */

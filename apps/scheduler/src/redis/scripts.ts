@@ -102,6 +102,9 @@ const Entry = z.object({
 const LaneRecord = z.object({ id: z.string(), entries: list(Entry), isCut: z.boolean() });
 export type LaneRecord = z.infer<typeof LaneRecord>;
 
+const Granted = z.object({ state: z.literal("granted"), seats: list(Seat), terms: Terms });
+export type Granted = z.infer<typeof Granted>;
+
 interface LeaseTerms {
   leaseId: string;
   demand: string;
@@ -216,16 +219,20 @@ export const SCRIPTS = {
   >(askLease)(
     z.discriminatedUnion("state", [
       z.object({ state: z.literal("waiting"), place: z.int(), isNew: z.boolean() }),
-      z.object({ state: z.literal("granted"), seats: list(Seat), terms: Terms }),
+      Granted,
       z.object({ state: z.literal("ended"), error: WireError }),
       z.object({ state: z.literal("conflict") }),
       z.object({ state: z.literal("busy") }),
     ]),
   ),
 
-  grantLease: script<{ leaseId: string; demand: string; placement: Placement; quota?: number }>(
-    grantLease,
-  )(z.boolean()),
+  grantLease: script<{
+    leaseId: string;
+    demand: string;
+    placement: Placement;
+    quota?: number;
+    isAwaited?: boolean;
+  }>(grantLease)(z.union([Granted, z.boolean()])),
 
   grantAttempt: script<
     LeaseTerms & { ticketId: string; rollout: number; placement: Placement; quota?: number }

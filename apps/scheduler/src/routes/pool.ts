@@ -12,7 +12,7 @@ import {
   RenewalReply,
   SlotpoolError,
 } from "@slotpool/protocol";
-import { ANY_ROLE, type Caller, callerSignal, ownTenant, type Server } from "@slotpool/service";
+import { ANY_ROLE, type Caller, connectionSignal, ownTenant, type Server } from "@slotpool/service";
 import { z } from "zod";
 import type { BlobOwners } from "../access/blob-owners.ts";
 import type { Core } from "../core.ts";
@@ -83,15 +83,20 @@ export function poolRoutes(app: Server, core: Core, owners: BlobOwners): void {
         response: { 200: LeaseReply },
       },
     },
-    async ({ params, query, body, caller }, reply) => {
-      const poll = { ...query, signal: callerSignal(reply), hurry: core.draining };
+    async (request) => {
+      const { params, query, body, caller } = request;
+      const poll = {
+        waitMs: query.waitMs,
+        signal: connectionSignal(request),
+        hurry: core.draining,
+      };
       // It is only a hint, so one that names another's blob is dropped.
       if (body.expects && !(await owners.mayBuild(caller.tenant, body.expects.image))) {
         body.expects = undefined;
       }
       const lease = await askLease(core, params.leaseId, body, poll);
-      if (lease.state !== "granted") return lease;
-      return { ...lease, grants: lease.grants.map((grant) => secret.sign(grant)) };
+      if (lease.state === "granted") lease.grants = lease.grants.map((grant) => secret.sign(grant));
+      return lease;
     },
   );
 

@@ -1,7 +1,8 @@
 -- Give a waiting lease all of its slots, or none if the plan no longer holds. Its deadline stays,
--- so that a waiter that has died gains no time.
--- Args: leaseId, demand, placement: [{nodeId, slots}], quota? (of its tenant)
--- Returns: whether this call granted it
+-- so that a waiter that has died gains no time, unless it is there to hear of the grant.
+-- Args: leaseId, demand, placement: [{nodeId, slots}], quota? (of its tenant),
+--       isAwaited? (the caller has the holder on the line)
+-- Returns: whether this call granted it; in place of true, if it is awaited, what ask-lease would
 local id = args.leaseId
 local lease = readHash(key.lease(id))
 if not lease or lease.state ~= "waiting" or lease.demand ~= args.demand then return false end
@@ -10,4 +11,7 @@ if not seats then return false end
 stopWaiting(id, lease)
 markGranted(id, seats, lease.maxLifeMs)
 announce("lease " .. id)
-return true
+if not args.isAwaited then return true end
+lease.grantedAtMs, lease.endsAtMs = realMs, clockMs + lease.maxLifeMs
+renew(id, lease)
+return { state = "granted", seats = seats, terms = termsOf(lease) }
