@@ -81,6 +81,7 @@ export class Room {
     const gone = container.ended.then(async () => {
       await occupant.launched?.catch(ignore);
       if (occupant.isLeft) return;
+      await container.grace();
       const names = container.allNames();
       if (container.isStuck) {
         await Promise.all(names.map((name) => reaper.remove(name, name === container.name)));

@@ -10,6 +10,8 @@ import { type Defaults, FIND_PROGRAM, type Launch, runScript, withoutComments } 
 import script from "./shell.sh?raw";
 
 export const OPEN_TIMEOUT_MS = 60_000;
+/** When the shell of idle.sh dies of this signal, which no program uses, idle.sh exits. */
+const DISMISSAL_SIGNAL = 64;
 const RELAY = FIND_PROGRAM + withoutComments(relay);
 const PRELUDE = FIND_PROGRAM + withoutComments(script);
 
@@ -38,8 +40,12 @@ export class Shell {
   readonly #socket: Duplex;
   #onBytes: OutputListener = ignore;
   #onClose: () => void = ignore;
+  /** Whether it waits for a command. */
+  #isFree = false;
   /** The shell's own pid and session. */
   pid = 0;
+  /** Whether what it was given to do first went well. */
+  isPrepared = false;
 
   /** `endMark` is for a stream that stays open after the shell's exit, and tells of it instead. */
   private constructor(
@@ -50,7 +56,9 @@ export class Shell {
   ) {
     this.user = user;
     this.#socket = socket;
-    const link = onAbort(container.signal, () => this.close());
+    const link = onAbort(container.signal, () =>
+      endMark && this.#isFree && container.expectExit() ? this.#dismiss() : this.close(),
+    );
     const onBytes: OutputListener = (stream, bytes) => this.#onBytes(stream, bytes);
     socket.on(
       "data",
@@ -74,7 +82,7 @@ export class Shell {
       const spec = { argv: ["/bin/sh"], user, tty: false };
       const { socket } = await startExec(container.engine, container.name, spec, scope.signal);
       shell = new Shell(socket, user, container);
-      shell.pid = await abortable(shell.#greet(), scope.signal);
+      await abortable(shell.#greet(), scope.signal);
       return shell;
     } catch (error) {
       shell?.close();
@@ -83,15 +91,22 @@ export class Shell {
     }
   }
 
-  /** The shell that idle.sh runs on its own streams. Undefined if it could not start one. */
-  static async ofMainProcess(container: Container, socket: Duplex): Promise<Shell | undefined> {
+  /**
+   * The shell that idle.sh runs on its own streams, once it has run `preparation`, which costs far
+   * less than a command. Undefined if it could not start one.
+   */
+  static async ofMainProcess(
+    container: Container,
+    socket: Duplex,
+    preparation: string,
+  ): Promise<Shell | undefined> {
     using scope = openingScope(container, undefined);
     const endMark = newMark();
     const shell = new Shell(socket, undefined, container, endMark);
     if (!shell.isOpen) return undefined;
     socket.write(`${endMark}\n`);
     try {
-      shell.pid = await abortable(shell.#greet(), scope.signal);
+      await abortable(shell.#greet(preparation), scope.signal);
       return shell;
     } catch {
       shell.close();
@@ -117,6 +132,7 @@ export class Shell {
     const freed = deferred<boolean>();
     const listening = { stdout: true, stderr: true };
     let saidIdle = false;
+    this.#isFree = false;
     const readerOf = (stream: "stdout" | "stderr"): MarkReader =>
       new MarkReader(mark, {
         onBytes: (bytes) => listening[stream] && onOutput(stream, bytes),
@@ -129,6 +145,7 @@ export class Shell {
           if (listening.stdout || listening.stderr) return;
           if (kind === "exit")
             exited.resolve(/^\d{1,3}$/.test(value ?? "") ? Number(value) : undefined);
+          this.#isFree = saidIdle;
           if (saidIdle) freed.resolve(true);
         },
       });
@@ -154,8 +171,12 @@ export class Shell {
     return run;
   }
 
+  #dismiss(): void {
+    this.#socket.end(`kill -${DISMISSAL_SIGNAL} ${this.pid}\n`, () => this.close());
+  }
+
   /** The engine reports a process that could not start on that process's own stream. */
-  #greet(): Promise<number> {
+  #greet(preparation = ":"): Promise<void> {
     const mark = newMark();
     const said = new ByteTail(500);
     return new Promise((resolve, reject) => {
@@ -163,18 +184,22 @@ export class Shell {
         reject(new Error(said.last().toString().trim() || "it exited at once"));
       const reader = new MarkReader(mark, {
         onBytes: (bytes) => said.push(bytes),
-        onNote: ([word]) => {
+        onNote: ([word, status]) => {
           const pid = parsePid(word);
           if (pid === undefined) return fail();
           // Only now, or relay.sh's shell would read what is meant for the one that it starts.
           this.#socket.write(PRELUDE);
-          resolve(pid);
+          this.pid = pid;
+          this.isPrepared = status === "0";
+          this.#isFree = true;
+          resolve();
         },
       });
       this.#onBytes = (stream, bytes) =>
         stream === "stdout" ? reader.push(bytes) : said.push(bytes);
       this.#onClose = fail;
-      this.#socket.write(`${RELAY}printf '%s %s\\n' '${mark}' $$; _sp_serve\n`);
+      const prepare = `{ ${preparation}; } </dev/null >/dev/null`;
+      this.#socket.write(`${RELAY}${prepare}; printf '%s %s %s\\n' '${mark}' $$ $?; _sp_serve\n`);
     });
   }
 }

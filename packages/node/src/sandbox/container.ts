@@ -15,7 +15,7 @@ import { KEEPER, serviceContainerOf } from "../labels.ts";
 import type { Attachment } from "../network/index.ts";
 import type { Exit } from "../services/records.ts";
 import { Throttle } from "../util/throttle.ts";
-import { deferred, ignore, pause, sharedController, within } from "../util/waits.ts";
+import { type Deferred, deferred, ignore, pause, sharedController, within } from "../util/waits.ts";
 
 const INSPECT_TIMEOUT_MS = 20_000;
 /** A container's processes die a moment before the engine knows that it has. */
@@ -28,6 +28,8 @@ const OUTAGE_SHADOW_MS = 15_000;
 export const KILLED_EXIT_CODE = 137;
 /** How long the engine's news of a kill at the memory limit may trail the command's exit. */
 const OOM_NOTICE_MS = 500;
+/** How long a main process that was asked to exit gets, before the engine kills it. */
+const EXIT_GRACE_MS = 500;
 /** A fork bomb's count wavers a little below the limit. */
 const NEAR_PID_LIMIT = 0.8;
 /** For all of a sandbox's commands and terminals together. */
@@ -63,6 +65,7 @@ export class Container {
   readonly #sidecars = new Map<string, Container>();
   readonly #releases: (() => unknown)[] = [];
   #exited = deferred<Exit>();
+  #expectedExit: Deferred<void> | undefined;
   #died = false;
   #isRestarting = false;
   #oom = { atMs: Number.NEGATIVE_INFINITY, next: deferred() };
@@ -181,6 +184,21 @@ export class Container {
     this.#main.#releases.push(release);
   }
 
+  /**
+   * Whether its main process may be asked to exit, which costs far less than a kill by the engine.
+   * Only a sandbox that is done with may: any other could be left for the node's next start.
+   */
+  expectExit(): boolean {
+    if (this.endCause !== "stopped" && this.endCause !== "lease_ended") return false;
+    this.#expectedExit = deferred();
+    return true;
+  }
+
+  /** To be awaited before its removal, which kills whatever still runs. */
+  async grace(): Promise<void> {
+    if (this.#expectedExit) await within(this.#expectedExit.promise, EXIT_GRACE_MS);
+  }
+
   /** To be called once the container is gone. */
   async release(): Promise<void> {
     await Promise.all(this.#releases.splice(0).map((release) => release()));
@@ -229,6 +247,7 @@ export class Container {
       this.#oom = { atMs: performance.now(), next: deferred() };
       return;
     }
+    this.#expectedExit?.resolve();
     if (!this.wasCreated || this.#died || this.exit || this.signal.aborted) return;
     this.#died = true;
     void this.#explainDeath(event);

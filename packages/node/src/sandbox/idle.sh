@@ -12,6 +12,8 @@ if [ $# -gt 0 ] && read -r mark; then
       [ -x $setsid ] && cd / && exec $setsid /bin/sh 2>&3 3>&-
     done
   )
+  # That shell died of signal 64, with which the node ends a sandbox; see shell.ts.
+  [ $? -ne 192 ] || exit 0
   printf '%s gone\n' "$mark"
   printf '%s gone\n' "$mark" >&3
   exec </dev/null >/dev/null 3>&-

@@ -7,9 +7,8 @@ import {
   type Resources,
   type SandboxSpec,
   SlotpoolError,
-  SYSTEM_PATH,
 } from "@slotpool/protocol";
-import { type CommandContext, startCommand } from "../commands/command.ts";
+import type { CommandContext } from "../commands/command.ts";
 import { withoutComments } from "../commands/scripts.ts";
 import { Shell } from "../commands/shell.ts";
 import { ShellPool } from "../commands/shell-pool.ts";
@@ -40,8 +39,11 @@ import type { Snapshots } from "./snapshots.ts";
 
 const IDLE_COMMAND = ["/bin/sh", "-c", withoutComments(idle), "idle"];
 const LOG_FOLDERS = ["/logs/verifier", "/logs/agent", "/logs/artifacts"];
-const MAKE_LOG_FOLDERS = `mkdir -p ${LOG_FOLDERS.join(" ")} && chmod 777 ${LOG_FOLDERS.join(" ")}`;
-const FOLDERS_TIMEOUT_MS = 60_000;
+/** mkdir leaves the mode of a folder that exists, so only then is chmod needed. */
+const MAKE_LOG_FOLDERS =
+  `_sp_logs='${LOG_FOLDERS.join(" ")}'; _sp_find chmod; _sp_chmod=$_sp_found; ` +
+  '[ -e /logs ] || _sp_chmod=:; _sp_find mkdir && "$_sp_found" -p -m 777 $_sp_logs && ' +
+  '"$_sp_chmod" 777 $_sp_logs';
 
 export interface LauncherParts {
   nodeId: string;
@@ -289,25 +291,17 @@ const policiesOf = (spec: SandboxSpec): NonNullable<SandboxSpec["laterNetworks"]
  * The main process brings the first shell, and that makes the log folders. A Docker exec and an
  * upload would together cost as much as the start itself.
  */
-async function startIdle(context: CommandContext): Promise<void> {
-  const { container, shells } = context;
+async function startIdle({ container, shells }: CommandContext): Promise<void> {
   const { engine, name, signal } = container;
   const socket = await attachTo(engine, name, signal);
   await startContainer(engine, name).catch((error: unknown) => {
     socket.destroy();
     throw error;
   });
-  shells.keep(
-    (await Shell.ofMainProcess(container, socket)) ?? (await shells.open(undefined, signal)),
-  );
-  const request = {
-    command: MAKE_LOG_FOLDERS,
-    env: { PATH: SYSTEM_PATH },
-    cwd: "/",
-    timeoutMs: FOLDERS_TIMEOUT_MS,
-  };
-  // It fails for a user other than root, and in an image without those programs.
-  if ((await startCommand(context, request).result).exitCode !== 0) await makeLogFolders(container);
+  const first = await Shell.ofMainProcess(container, socket, MAKE_LOG_FOLDERS);
+  shells.keep(first ?? (await shells.open(undefined, signal)));
+  // That fails for a user other than root, and in an image without mkdir.
+  if (!first?.isPrepared) await makeLogFolders(container);
 }
 
 async function startOwnCommand({ container, shells }: CommandContext): Promise<void> {

@@ -1,10 +1,13 @@
+import { spawn } from "node:child_process";
 import { createHash } from "node:crypto";
+import { once } from "node:events";
 import { Readable } from "node:stream";
 import { type Sandbox, SlotpoolError, type Terminal } from "@slotpool/protocol";
 import { extract, pack } from "tar-stream";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { docker } from "../../../../test/support/docker.ts";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { BASE_IMAGE, docker } from "../../../../test/support/docker.ts";
 import {
+  buildOf,
   containerOf,
   countOf,
   entriesOf,
@@ -43,6 +46,17 @@ describe("a start", () => {
     expect(stdout).toBe("755 /logs\n777 /logs/agent\n777 /logs/artifacts\n777 /logs/verifier\n");
   });
 
+  test("opens a log folder that the image has", async () => {
+    const label = `logs=${host.node.id}`;
+    const build = await buildOf(`FROM ${BASE_IMAGE}\nLABEL ${label}\nWORKDIR /logs/agent`);
+    const { id } = await host.node.images.prepare(build, { timeoutMs: 60_000 });
+    const own = await host.start({ image: id });
+    expect((await run(own, "stat -c %a /logs/*")).stdout).toBe("777\n777\n777\n");
+    await own.stop();
+    await expect.poll(() => containerOf(own)).toBe("");
+    await docker("rmi", id);
+  });
+
   test("with no network still resolves localhost", async () => {
     const offline = await host.start({ network: "no-network" });
     expect((await run(offline, "getent hosts localhost")).stdout).toContain("localhost");
@@ -54,6 +68,25 @@ describe("a start", () => {
       await expect(host.start(spec)).rejects.toMatchObject({ code: "sandbox_start_failed" });
     },
   );
+});
+
+describe("a stop", () => {
+  test.each([
+    ["asks the main process to exit", "true", "0"],
+    ["kills a sandbox that does not answer", "sleep 600 & kill -STOP -1", "137"],
+  ])("%s", async (_, command, exitCode) => {
+    const done = await host.start();
+    const id = await containerOf(done);
+    await docker("exec", id, "sh", "-c", command);
+    const filters = [`--filter=container=${id}`, "--filter=event=die"];
+    const format = "--format={{.Actor.Attributes.exitCode}}";
+    const events = spawn("docker", ["events", "--since=2m", format, ...filters]);
+    onTestFinished(() => void events.kill());
+    const heard = once(events.stdout, "data");
+    await done.stop();
+    expect(String(await heard).trim()).toBe(exitCode);
+    await expect.poll(() => containerOf(done)).toBe("");
+  });
 });
 
 describe("files", () => {
