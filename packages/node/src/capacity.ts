@@ -16,6 +16,7 @@ export const Settings = z.object({
   diskLimitMiB: z.int().min(1).optional(),
   transferLimitMiB: z.int().min(1).default(32_768),
   warmSlots: z.int().min(0).max(MAX_SLOTS).optional(),
+  spareSlots: z.int().min(0).max(MAX_SLOTS).default(0),
   startsAtOnce: z.int().min(1).optional(),
   runtime: z.string().min(1).optional(),
   labels: Labels.optional(),

@@ -74,6 +74,7 @@ export async function openNode(options: NodeOptions): Promise<Node> {
       reaper,
       journal,
       capacity,
+      spareSlots: settings.spareSlots,
       startsAtOnce: startsAtOnce(host, settings),
       networks,
       images,

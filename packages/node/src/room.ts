@@ -29,10 +29,14 @@ export interface Launch {
 
 interface Parts {
   capacity: NodeCapacity;
+  /** How many warm or dying sandboxes may exist beyond the capacity. */
+  spareSlots: number;
   reaper: Reaper;
   surroundings(): Surroundings;
   onGone(occupant: Occupant): void;
 }
+
+export const isAlive = ({ container }: Occupant): boolean => !container.signal.aborted;
 
 /** What containers that cannot be removed leave of a capacity. Undefined if that is nothing. */
 export function capacityBeside(
@@ -69,9 +73,18 @@ export class Room {
   }
 
   /** The limit that keeps these out, beside the occupants that `counts`. */
-  lacking(wanted: Resources[], counts = (_: Occupant): boolean => true): string | undefined {
-    const taken = this.all().flatMap((occupant) => (counts(occupant) ? occupant.resources : []));
-    return limitExceeded(this.parts.capacity, [...taken, ...wanted]);
+  lacking(
+    wanted: { held?: Resources[]; warm?: Resources[] },
+    counts = (_: Occupant): boolean => true,
+  ): string | undefined {
+    const { capacity, spareSlots } = this.parts;
+    const held = [...(wanted.held ?? [])];
+    const unheld: Resources[] = [];
+    for (const occupant of this.all().filter(counts)) {
+      (occupant.grant && isAlive(occupant) ? held : unheld).push(occupant.resources);
+    }
+    unheld.push(...(wanted.warm ?? []));
+    return limitExceeded(capacity, [...held, ...unheld.slice(spareSlots)]);
   }
 
   /** Takes room, until the sandbox has ended and its container has been removed. */

@@ -16,7 +16,7 @@ import { Health, type HealthOptions } from "./health/health.ts";
 import { LABELS } from "./labels.ts";
 import type { NodeLogger } from "./logger.ts";
 import type { Reaper } from "./reaper.ts";
-import { type Launch, type Occupant, Room } from "./room.ts";
+import { isAlive, type Launch, type Occupant, Room } from "./room.ts";
 import {
   type Launched,
   Launcher,
@@ -44,6 +44,7 @@ const ENDED = { maxEntries: 4096, maxAgeMs: 600_000 };
 export interface SandboxesOptions extends HealthOptions, LauncherParts {
   reaper: Reaper;
   capacity: NodeCapacity;
+  spareSlots: number;
   startsAtOnce: number;
   logger: NodeLogger | undefined;
 }
@@ -60,7 +61,6 @@ export interface Start extends Pick<LaunchRequest, "sidecarImages" | "blobs"> {
 
 const newId = (): string => `sb-${randomBytes(8).toString("hex")}`;
 const takesRoom = ({ container }: Occupant): boolean => !container.isStuck;
-const isAlive = ({ container }: Occupant): boolean => !container.signal.aborted;
 
 /** Every sandbox of a node. None starts unless there is room for it, dying and warm ones counted. */
 export class Sandboxes {
@@ -78,15 +78,19 @@ export class Sandboxes {
   startsInFlight = 0;
 
   constructor(options: SandboxesOptions) {
-    const { capacity, reaper, images, startsAtOnce, logger } = options;
+    const { capacity, spareSlots, reaper, images, startsAtOnce, logger } = options;
     this.#options = options;
     this.#launcher = new Launcher(options);
     this.#starts = new Gate(startsAtOnce);
     this.#room = new Room({
       capacity,
+      spareSlots,
       reaper,
       surroundings: () => this.health,
-      onGone: (occupant) => occupant.sandbox && this.#gone.set(occupant.id, occupant),
+      onGone: (occupant) => {
+        if (occupant.sandbox) this.#gone.set(occupant.id, occupant);
+        this.warm.tend();
+      },
     });
     this.warm = new WarmPool({
       images,
@@ -266,7 +270,7 @@ export class Sandboxes {
     const lacking = (): string | undefined =>
       this.#occupantsOf(grant).length > 0
         ? `slot ${grant.slot}`
-        : this.#room.lacking([resources], takesRoom);
+        : this.#room.lacking({ held: [resources] }, takesRoom);
     using waiting = new Scope(signal).abortAfter(ROOM_TIMEOUT_MS, () => {
       const held = lacking() ?? "room";
       return new SlotpoolError("busy", `Other sandboxes have not given up the node's ${held}.`);
@@ -280,11 +284,12 @@ export class Sandboxes {
         const warm = mayBeWarm && isClear ? this.warm.take(spec, resources) : undefined;
         if (warm) {
           this.#assign(warm.occupant, grant, lease);
+          // It may have come out of a spare slot, and be larger than what takes its place there.
+          this.#makeWay([]);
           return { ...warm, wasWarm: true };
         }
         if (!lacking()) break;
-        const wanted = [...this.#waiting].map((each) => each.resources);
-        while (this.#room.lacking(wanted, isAlive) && this.warm.giveWay());
+        this.#makeWay([...this.#waiting].map((each) => each.resources));
         await abortable(this.#room.whenFreed(), waiting.signal);
       }
     } finally {
@@ -303,6 +308,11 @@ export class Sandboxes {
     return { ...this.#launch(occupant, request), wasWarm: false };
   }
 
+  /** Ends warm sandboxes until these would fit, once the dying are gone. */
+  #makeWay(held: Resources[]): void {
+    while (this.#room.lacking({ held }, isAlive) && this.warm.giveWay());
+  }
+
   /** Only in room that no holder of a slot is about to need, and only while no start has to wait. */
   #startWarm(spec: SandboxSpec, resources: Resources): Launch | undefined {
     if (this.#waiting.size > 0 || !this.#starts.hasRoom || this.health.problem()) return undefined;
@@ -311,7 +321,7 @@ export class Sandboxes {
     const promised = [...this.#options.journal.slots.values()].flatMap(({ slot, holding }) =>
       holding && !liveSlots.has(slot) ? holding.grant.resources : [],
     );
-    if (this.#room.lacking([...promised, resources])) return undefined;
+    if (this.#room.lacking({ held: promised, warm: [resources] })) return undefined;
     const occupant = this.#room.occupy(newId(), resources);
     return this.#launch(occupant, { spec, leaseId: undefined, limits: resources });
   }

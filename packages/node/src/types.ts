@@ -35,6 +35,8 @@ export interface NodeOptions {
   transferLimitMiB?: number;
   /** The most sandboxes that are started ahead of need. By default, as many as there is room for. */
   warmSlots?: number;
+  /** How many warm or dying sandboxes may exist beyond its slots, CPUs and memory. By default, none. */
+  spareSlots?: number;
   /** By default from 4 to 16, by the host's CPUs. */
   startsAtOnce?: number;
   /** The OCI runtime of sandboxes, such as `runsc`. By default, the engine's. */

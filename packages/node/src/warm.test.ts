@@ -1,3 +1,4 @@
+import { totalmem } from "node:os";
 import type { Prospect } from "@slotpool/protocol";
 import { imageKeyOf, SlotpoolError, sandboxKeyOf } from "@slotpool/protocol";
 import { expect, onTestFinished, test, vi } from "vitest";
@@ -21,13 +22,13 @@ async function openWarmNode(options) {
   const wasWarm: boolean[] = [];
   node.events.on("start", (start) => wasWarm.push(start.wasWarm));
   let fence = 0;
-  const start = async (slot: number, spec = {}, tenant = "t") => {
+  const start = async (slot: number, spec = {}, tenant = "t", resources = {}) => {
     const place = { nodeId: node.id, nodeUrl: "", slot, fence: ++fence };
     const grant = {
       ...place,
       leaseId: `lease-${fence}`,
       tenant,
-      resources: {},
+      resources,
       maxLifeMs: 3_600_000,
     };
     return (await node.slot(grant)).start({ image: BASE_IMAGE, ...spec });
@@ -76,6 +77,25 @@ test("warm sandboxes stay within the node's slots, and give way to real demand",
     0,
     2,
   ]);
+});
+
+test("spare slots keep sandboxes warm on a node whose slots and memory are all held", async () => {
+  const memoryMiB = 256;
+  const memoryOvercommit = (1.5 * memoryMiB * 2 ** 20) / totalmem();
+  const settings = { slots: 1, spareSlots: 1, memoryOvercommit };
+  const { node, start, wasWarm, warmCount } = await openWarmNode(settings);
+  const first = await start(0, {}, "t", { memoryMiB });
+  const wanted = { ...prospectOf(5), resources: { memoryMiB } };
+  node.expect([wanted]);
+  await expect.poll(() => containersOf(node.id)).toHaveLength(2);
+  expect([warmCount(), node.state().capacity.slots]).toEqual([1, 1]);
+
+  await first.stop();
+  await start(0, {}, "t", { memoryMiB });
+  await expect.poll(warmCount).toBe(1);
+  await start(0, { workdir: "/other" }, "t", { memoryMiB });
+  expect(wasWarm).toEqual([false, true, false]);
+  expect([warmCount(), (await containersOf(node.id)).length]).toEqual([1, 2]);
 });
 
 test("a prospect with no count gets its image, and one that cannot start is not tried again at once", async () => {

@@ -15,6 +15,7 @@ export type CapacityFlags = Pick<
   | "defaultCpus"
   | "pidLimit"
   | "warmSlots"
+  | "spareSlots"
   | "startsAtOnce"
   | "runtime"
 > &
@@ -39,6 +40,7 @@ export function addCapacityOptions(command: Command): Command {
     ["--disk-limit-mib <n>", "the most disk for one sandbox", wholeNumber(1, 2 ** 31)],
     ["--transfer-limit-mib <n>", "the most in one upload or download", wholeNumber(1, 2 ** 31)],
     ["--warm-slots <n>", "sandboxes to start ahead (default: what fits)", wholeNumber(0, 10_000)],
+    ["--spare-slots <n>", "extra room to warm in when full (default: 0)", wholeNumber(0, 10_000)],
     ["--starts-at-once <n>", "(default: 4 to 16, by the host's CPUs)", wholeNumber(1, 10_000)],
   ];
   for (const [flag, description, parse] of flags) {
@@ -66,7 +68,7 @@ export function capacityOf(
   flags: CapacityFlags,
 ): Omit<NodeOptions, "blobs" | "exchange" | "logger"> {
   const { slots, cpuOvercommit, memoryOvercommit, defaultCpus, pidLimit } = flags;
-  const { warmSlots, startsAtOnce, runtime } = flags;
+  const { warmSlots, spareSlots, startsAtOnce, runtime } = flags;
   return {
     slots,
     cpuOvercommit,
@@ -74,6 +76,7 @@ export function capacityOf(
     defaultCpus,
     pidLimit,
     warmSlots,
+    spareSlots,
     startsAtOnce,
     runtime,
     defaultMemoryMiB: flags.defaultMemoryMib,
