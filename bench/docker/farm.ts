@@ -12,10 +12,10 @@ export interface Farm extends OurPool {
   stop(): Promise<void>;
 }
 
-/** A pool with a runner that takes `atOnce` rollouts. */
-export async function startFarm(context: Context, slots: number, atOnce: number): Promise<Farm> {
-  const pool = await startPool(context, slots);
-  const runner = startRunner(context, pool, atOnce);
+/** A pool with a runner that can fill its slots. */
+export async function startFarm(context: Context, slots: number, spareSlots = 0): Promise<Farm> {
+  const pool = await startPool(context, slots, spareSlots);
+  const runner = startRunner(context, pool, slots);
   await runner.until("the runner to join the pool", async () =>
     (await pool.client.status()).runners.at(0),
   );

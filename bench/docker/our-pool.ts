@@ -15,9 +15,10 @@ export interface OurPool extends ControlPlane {
   emptied(): Promise<void>;
 }
 
-export async function startPool(context: Context, slots: number): Promise<OurPool> {
+export async function startPool(context: Context, slots: number, spareSlots = 0): Promise<OurPool> {
   const plane = await startControlPlane(context);
   const flags = ["--scheduler", plane.scheduler.url, "--slots", String(slots)];
+  if (spareSlots > 0) flags.push("--spare-slots", String(spareSlots));
   const node = await startServer(context, "node", flags);
   const { nodeId } = await node.until("the node to join the pool", async () =>
     (await plane.client.status()).nodes.find(({ healthy }) => healthy),

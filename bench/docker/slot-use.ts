@@ -27,7 +27,7 @@ export const slotUseRow: Row = {
       return { calls: [["shell_exec", { id: "main", command: "touch /done && ls /" }]] };
     });
     context.defer(model.stop);
-    const farm = await startFarm(context, SLOTS, SLOTS);
+    const farm = await startFarm(context, SLOTS);
     const tasks = await uploadTasks(context, farm, QUEUED_WAVES, "touch /done");
     const agent = { kind: "tool-loop", model: { url: model.url, name: "scripted" } } as const;
     await farm.client.submitRun("slot-use", {

@@ -1,6 +1,6 @@
 import type { RolloutResult } from "@slotpool/protocol";
 import { repeat } from "../lib/measure.ts";
-import type { Context, Row, Series } from "../lib/row.ts";
+import type { Context, Figure, Row, Series } from "../lib/row.ts";
 import { ratio } from "../lib/statistics.ts";
 import { composeBoxes } from "../peers/compose.ts";
 import { BASE_IMAGE } from "../peers/contender.ts";
@@ -9,16 +9,17 @@ import { expectPassed, startFarm, startUp, uploadTasks } from "./farm.ts";
 const TASKS = 25;
 const GROUP = 8;
 const AT_ONCE = 12;
-/** The runs other than the one that is judged are shorter. */
+const SPARE_SLOTS = 6;
+/** Compose's two runs are shorter. */
 const FEW_TASKS = 6;
 /** Takes 2 to 4 seconds. */
 const WORK = "sleep $((2 + RANDOM % 2)).$((RANDOM % 10)) && touch /done";
 
 /** Each rollout's wait in a new pool, in the order of their grants. */
-async function ourWaitsMs(context: Context, slots: number, taskCount: number): Promise<number[]> {
-  context.say(`slotpool, on ${slots} slots`);
-  const farm = await startFarm(context, slots, AT_ONCE);
-  const tasks = await uploadTasks(context, farm, context.scaled(taskCount, 3), WORK);
+async function ourWaitsMs(context: Context, spareSlots: number): Promise<number[]> {
+  context.say(`slotpool, with ${spareSlots} spare slots`);
+  const farm = await startFarm(context, AT_ONCE, spareSlots);
+  const tasks = await uploadTasks(context, farm, context.scaled(TASKS, 3), WORK);
   await farm.client.submitRun("warming", {
     config: { agent: { kind: "oracle" }, maxAttempts: 1 },
     groups: tasks.map((task) => ({ task, rollouts: GROUP })),
@@ -59,8 +60,8 @@ export const warmingRow: Row = {
   async run(context) {
     // A pool cannot pause its queue for another's turn, so Compose runs before and after.
     const before = context.hasPeers ? await composeWaitsMs(context) : [];
-    const full = await ourWaitsMs(context, AT_ONCE, TASKS);
-    const spare = await ourWaitsMs(context, 2 * AT_ONCE, FEW_TASKS);
+    const full = await ourWaitsMs(context, 0);
+    const spare = await ourWaitsMs(context, SPARE_SLOTS);
     const after = context.hasPeers ? await composeWaitsMs(context) : [];
 
     const compose = [before, after].flatMap(laterWaves);
@@ -68,24 +69,21 @@ export const warmingRow: Row = {
       { name, unit: "ms", samples: runs.flatMap(laterWaves) },
       { name: `${name}, cold`, unit: "ms", samples: runs.flatMap((run) => run.slice(0, AT_ONCE)) },
     ];
+    const lead = (name: string, waitsMs: number[]): Figure => ({
+      name: `as fast as Compose, ${name}`,
+      value: ratio(compose, laterWaves(waitsMs)),
+      unit: "times",
+      target: { atLeast: 10 },
+    });
     return {
       series: [
-        ...seriesOf("slotpool, every slot wanted", full),
-        ...seriesOf("slotpool, half the slots spare", spare),
+        ...seriesOf(`slotpool, ${SPARE_SLOTS} spare slots`, spare),
+        ...seriesOf("slotpool, no spare slots", full),
         ...seriesOf("Compose", before, after),
       ],
       figures: [
-        {
-          name: "as fast as Compose, with every slot wanted",
-          value: ratio(compose, laterWaves(full)),
-          unit: "times",
-          target: { atLeast: 10 },
-        },
-        {
-          name: "as fast as Compose, with half the slots spare",
-          value: ratio(compose, laterWaves(spare)),
-          unit: "times",
-        },
+        lead(`on a full pool with \`--spare-slots ${SPARE_SLOTS}\``, spare),
+        lead("on a full pool with no spare slots, the default", full),
       ],
     };
   },
