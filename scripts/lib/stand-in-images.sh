@@ -33,8 +33,9 @@ is_stand_in() {
 
 # The engine has no network, so this machine downloads what the base image lacks.
 build_stand_in() {
-  grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release && is_linux_root ||
+  if ! grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release || ! is_linux_root; then
     die "Making $STAND_IN_IMAGE takes root on Debian 12. Use an engine that can pull images."
+  fi
   say "Building $STAND_IN_IMAGE (once, a minute or two)..."
   need_scratch
   local context=$SCRATCH/stand-in
