@@ -3,11 +3,9 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
+import { inheritedVariables } from "../support/variables.ts";
 
 export const ON_THE_POOL = ["--env", "slotpool.harbor:SlotPoolEnvironment"];
-
-// Only these are passed on, so that no key or endpoint in the environment reaches Harbor.
-const INHERITED = /^(PATH|HOME|TMPDIR|LANG|DOCKER_\w+|XDG_RUNTIME_DIR)$/;
 
 export interface Started {
   child: ChildProcess;
@@ -15,9 +13,8 @@ export interface Started {
 }
 
 export function start(program: string, args: string[], env: Record<string, string> = {}): Started {
-  const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
   const child = spawn(program, args, {
-    env: { ...Object.fromEntries(inherited), ...env },
+    env: { ...inheritedVariables(), ...env },
     stdio: ["ignore", "pipe", "pipe"],
   });
   let output = "";

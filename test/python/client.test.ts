@@ -5,10 +5,9 @@ import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { root } from "../../scripts/workspace.mjs";
 import { tempDir } from "../support/temp.ts";
+import { inheritedVariables } from "../support/variables.ts";
 
 const SUITE_TIMEOUT_MS = 600_000;
-// Only these are passed on, so that no key or endpoint in the environment reaches a test.
-const INHERITED = /^(PATH|HOME|TMPDIR|LANG|DOCKER_\w+|XDG_RUNTIME_DIR)$/;
 
 const venv = process.env.SLOTPOOL_TEST_VENV;
 if (!venv) throw new Error("SLOTPOOL_TEST_VENV is not set. Run this through scripts/test.");
@@ -21,10 +20,9 @@ const pytest = [
   ...(process.env.SLOTPOOL_LONG_TESTS ? [] : ["-m", "not long"]),
 ];
 const report = join(tempDir(), "report.jsonl");
-const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
 const options = {
   cwd: join(root, "clients/python"),
-  env: { ...Object.fromEntries(inherited), SLOTPOOL_TEST_REPORT: report },
+  env: { ...inheritedVariables(), SLOTPOOL_TEST_REPORT: report },
   encoding: "utf8",
   killSignal: "SIGINT",
   timeout: SUITE_TIMEOUT_MS - 30_000,

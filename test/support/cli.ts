@@ -2,11 +2,10 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { fileURLToPath } from "node:url";
 import { afterAll } from "vitest";
+import { inheritedVariables } from "./variables.ts";
 
 const CLI = fileURLToPath(new URL("../../dist/cli.js", import.meta.url));
 
-// Only these are passed on, so that no key or endpoint in the environment reaches a test.
-const INHERITED = /^(PATH|HOME|TMPDIR|LANG|DOCKER_\w+|XDG_RUNTIME_DIR|SSH_AUTH_SOCK)$/;
 // Not a URL, so the real Hub is never asked for the default dataset.
 const NO_HUB = { HF_ENDPOINT: "none" };
 
@@ -27,10 +26,9 @@ afterAll(async () => {
 
 /** Starts the built command. One that outlives its test file is stopped. */
 export function spawnSlotpool(args: string[], { cwd, env }: Options = {}) {
-  const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
   const child = spawn(process.execPath, [CLI, ...args], {
     cwd,
-    env: { ...Object.fromEntries(inherited), ...NO_HUB, ...env },
+    env: { ...inheritedVariables(), ...NO_HUB, ...env },
     stdio: ["ignore", "pipe", "pipe"],
   });
   const text = { stdout: "", stderr: "" };
