@@ -4,6 +4,9 @@ import { POOL_KEY } from "@slotpool/store";
 import { expect, test } from "vitest";
 import { busyKeys, startRig, type TestScheduler } from "./support/scheduler.ts";
 
+const DEADLINES = `${POOL_KEY}:leases:deadlines`;
+const recordOf = (leaseId: string): string => `${POOL_KEY}:lease:${leaseId}`;
+
 const ask = (
   { client }: TestScheduler,
   id: string,
@@ -105,9 +108,8 @@ test("a grant that is handed to a waiter is the stored one, and starts the lease
   await rig.report("n1", { slots: 1 });
   await grants(rig, "holder");
   const deadline = async (id: string): Promise<number> =>
-    Number(await rig.redis.zscore(`${POOL_KEY}:leases:deadlines`, id));
-  const shorten = (id: string): Promise<unknown> =>
-    rig.redis.zincrby(`${POOL_KEY}:leases:deadlines`, -300_000, id);
+    Number(await rig.redis.zscore(DEADLINES, id));
+  const shorten = (id: string): Promise<unknown> => rig.redis.zincrby(DEADLINES, -300_000, id);
   const heard = grants(rig, "heard");
   await expect.poll(() => deadline("heard")).toBeGreaterThan(0);
   await ask(rig, "absent");
@@ -122,6 +124,61 @@ test("a grant that is handed to a waiter is the stored one, and starts the lease
   await rig.client.releaseLease("heard");
   await expect.poll(() => rig.redis.hget(`${POOL_KEY}:lease:absent`, "state")).toBe("granted");
   expect(await deadline("absent")).toBe(before);
+});
+
+test("a lease that has been renewed before is renewed unread, until it ends or Redis is lost", async () => {
+  const rig = await startRig();
+  const other = await rig.another();
+  await rig.report("n1");
+  for (const id of ["kept", "ended"]) await grants(rig, id);
+  const renew = (): Promise<unknown> => rig.client.renewLeases(["kept", "ended"]);
+  await renew();
+
+  await rig.redis.zadd(DEADLINES, 300_000, "kept", 300_000, "ended");
+  // Redis refuses to read this as a record.
+  await rig.redis.multi().rename(recordOf("kept"), "aside").set(recordOf("kept"), "").exec();
+  expect(await renew()).toEqual({ stop: [], unknown: [] });
+  expect(Number(await rig.redis.zscore(DEADLINES, "kept"))).toBeGreaterThanOrEqual(600_000);
+  await rig.redis.rename("aside", recordOf("kept"));
+
+  await other.client.releaseLease("ended");
+  expect(await renew()).toMatchObject({ stop: [{ leaseId: "ended" }], unknown: [] });
+  expect(await rig.redis.zrange(DEADLINES, "0", "-1")).toEqual(["kept"]);
+
+  // A late request puts the lost lease back in the line, where it has a deadline again.
+  await rig.wipe();
+  await ask(rig, "kept");
+  expect(await rig.client.renewLeases(["kept"])).toEqual({ stop: [], unknown: ["kept"] });
+});
+
+test.for([
+  ["soon", 700_000, 200_000],
+  ["later", 1_000_000, 500_000],
+] as const)(
+  "repeated renewals stop at a maximum life that ends %s",
+  async ([, endsAtMs, laterMs]) => {
+    const rig = await startRig();
+    await rig.report("n1");
+    await grants(rig, "a");
+    await rig.redis.hset(recordOf("a"), "endsAtMs", endsAtMs);
+    await rig.client.renewLeases(["a"]);
+    // So that the node is not lost meanwhile.
+    await rig.redis.zadd(`${POOL_KEY}:nodes:seen`, endsAtMs, "n1");
+    await rig.advance(laterMs);
+    await rig.client.renewLeases(["a"]);
+    expect(Number(await rig.redis.zscore(DEADLINES, "a"))).toBe(endsAtMs);
+  },
+);
+
+test("among many leases, a deadline still falls due at its own millisecond", async () => {
+  const rig = await startRig();
+  await rig.report("n1");
+  await grants(rig, "a");
+  await Promise.all(Array.from({ length: 256 }, (_, at) => ask(rig, `w${at}`, { slots: 2 })));
+  await rig.redis.hset(recordOf("a"), "endsAtMs", 400_000);
+  await rig.client.renewLeases(["a"]);
+  const score = Number(await rig.redis.zscore(DEADLINES, "a"));
+  expect([Math.floor(score), Math.ceil(score)]).toEqual([399_999, 400_000]);
 });
 
 test("renewal does not carry a lease past its maximum life", async () => {
@@ -250,8 +307,7 @@ test("RemotePool renews its leases, and signals one that the scheduler ends", as
   await rig.report("n1");
   const pool = new RemotePool(rig.client);
   const lease = await pool.acquire({});
-  const deadline = async (): Promise<number> =>
-    Number(await rig.redis.zscore(`${POOL_KEY}:leases:deadlines`, lease.id));
+  const deadline = async (): Promise<number> => Number(await rig.redis.zscore(DEADLINES, lease.id));
   const first = await deadline();
   await expect.poll(deadline).toBeGreaterThan(first);
   await rig.client.releaseLease(lease.id);

@@ -10,6 +10,7 @@ import { callVoid, RemotePool, remoteSlot, SchedulerClient } from "@slotpool/cli
 import { type NodeManager, startNodeManager } from "@slotpool/node-manager";
 import { type Lease, nodePass, Role, type Sandbox, type SlotGrant } from "@slotpool/protocol";
 import { startScheduler } from "@slotpool/scheduler";
+import { POOL_KEY } from "@slotpool/store";
 import { Redis } from "ioredis";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { stdoutOf, tarOf } from "../node-manager/cluster.ts";
@@ -225,6 +226,10 @@ describe("a tenant", () => {
     expect((await bob.client.renewLeases([leaseId])).stop).toHaveLength(1);
     await refused(bob.client.releaseLease(leaseId), "not_found");
     expect(await alice.client.renewLeases([leaseId])).toEqual({ stop: [], unknown: [] });
+    // The scheduler now remembers the lease, but as hers alone. Its deadline is one to move on.
+    const client = new Redis(redis.url);
+    await client.zincrby(`${POOL_KEY}:leases:deadlines`, -1, leaseId).finally(() => client.quit());
+    expect((await bob.client.renewLeases([leaseId])).stop).toHaveLength(1);
   });
 
   test("cannot see, read or cancel another's run", async () => {

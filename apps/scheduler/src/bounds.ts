@@ -12,6 +12,8 @@ export const BOUNDS = {
   avoidMs: 30_000,
   /** How long room is kept for a run that is being stored. */
   admissionMs: 60_000,
+  /** How long a renewal may trust what an earlier one read of a lease. */
+  plainMs: 300_000,
   waitingLeases: 100_000,
   liveRuns: 10_000,
   /** Different demands in the line. Each plan looks at all of them. */

@@ -6,6 +6,7 @@ import type { Ledgers } from "./groups/ledgers.ts";
 import type { PoolHosts } from "./pool-hosts.ts";
 import type { Database } from "./redis/database.ts";
 import type { Events } from "./redis/events.ts";
+import type { Renewals } from "./renewals.ts";
 import type { Catalog } from "./runs/catalog.ts";
 import type { Loader } from "./runs/loader.ts";
 import type { Manifests } from "./runs/manifests.ts";
@@ -18,6 +19,7 @@ export interface Core extends Settings {
   database: Database;
   events: Events;
   dispatcher: Dispatcher;
+  renewals: Renewals;
   lookahead: Lookahead;
   poolHosts: PoolHosts;
   store: Store;

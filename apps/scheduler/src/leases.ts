@@ -2,7 +2,6 @@ import {
   fromWireError,
   type LeaseReply,
   type LeaseRequest,
-  type RenewalReply,
   SlotpoolError,
 } from "@slotpool/protocol";
 import type { z } from "zod";
@@ -63,20 +62,12 @@ export async function askLease(
   return { state: "granted", grants, ttlMs: granted.ttlMs };
 }
 
-/** Another tenant's lease is answered as one that the scheduler never had. */
-export function renewLeases(
-  { database }: Core,
-  leaseIds: string[],
-  tenant: Scope,
-): Promise<RenewalReply> {
-  return database.run("renewLeases", { leaseIds, tenant: tenant ?? undefined });
-}
-
 export async function releaseLease(
-  { database }: Core,
+  { database, renewals }: Core,
   leaseId: string,
   tenant: Scope,
 ): Promise<void> {
+  renewals.forget(leaseId);
   if (await database.runSoon("releaseLease", { leaseId, tenant: tenant ?? undefined })) return;
   throw new SlotpoolError("not_found", `Tenant ${tenant} has no lease ${leaseId}.`);
 }

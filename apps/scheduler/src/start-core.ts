@@ -14,6 +14,7 @@ import { PoolHosts, serviceHostsOf } from "./pool-hosts.ts";
 import { Recovery } from "./recovery.ts";
 import { Database } from "./redis/database.ts";
 import { Events } from "./redis/events.ts";
+import { Renewals } from "./renewals.ts";
 import { Catalog } from "./runs/catalog.ts";
 import { Loader } from "./runs/loader.ts";
 import { type Manifest, Manifests } from "./runs/manifests.ts";
@@ -98,6 +99,7 @@ export async function startCore(
     database,
     events,
     dispatcher,
+    renewals: new Renewals(database, settings.leaseTtlMs),
     lookahead,
     poolHosts: new PoolHosts(serviceHostsOf(database.redis.options, address), dispatcher),
     store,

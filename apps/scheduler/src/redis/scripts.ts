@@ -242,7 +242,13 @@ export const SCRIPTS = {
     refuseEntries,
   )(z.boolean()),
 
-  renewLeases: script<{ leaseIds: string[]; tenant?: string }>(renewLeases)(Stop),
+  renewLeases: script<{
+    leaseIds: string[];
+    tenant?: string;
+    plainTtlMs?: number;
+    plainIds?: string[];
+    since?: { epoch: string; clockMs: number };
+  }>(renewLeases)(Stop.extend({ plain: list(z.string()), epoch: z.string(), clockMs: z.number() })),
 
   reclaimLeases: script<{ leases: HeldLease[]; leaseTtlMs: number }>(reclaimLeases)(z.boolean()),
 

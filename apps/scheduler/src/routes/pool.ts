@@ -16,7 +16,7 @@ import { ANY_ROLE, type Caller, connectionSignal, ownTenant, type Server } from 
 import { z } from "zod";
 import type { BlobOwners } from "../access/blob-owners.ts";
 import type { Core } from "../core.ts";
-import { askLease, releaseLease, renewLeases } from "../leases.ts";
+import { askLease, releaseLease } from "../leases.ts";
 import { lineStatus } from "../line.ts";
 import { poolStatus, reportNode, setDrained } from "../nodes.ts";
 import { LeaseParams, MIB, WaitMs } from "./shapes.ts";
@@ -107,7 +107,7 @@ export function poolRoutes(app: Server, core: Core, owners: BlobOwners): void {
       config: { roles: ["client", "node"] },
       schema: { summary: "Renew leases", body: Renewal, response: { 200: RenewalReply } },
     },
-    ({ body, caller }) => renewLeases(core, body.leaseIds, caller.tenant),
+    ({ body, caller }) => core.renewals.renew(body.leaseIds, caller.tenant),
   );
 
   app.post(

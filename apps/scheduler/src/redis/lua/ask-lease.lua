@@ -13,11 +13,11 @@ if isNew then
     or waiting >= args.maxWaiting or not hasRoomForLanes({ args.demand }) then
     return { state = "busy" }
   end
+  local hint = args.wants and { "wants", args.wants, "expects", args.expects } or {}
   redis.call("HSET", key.lease(id), "version", FORMAT_VERSION, "state", "waiting",
-    "demand", args.demand, "label", args.label, "ttlMs", args.ttlMs, "maxLifeMs", args.maxLifeMs)
+    "demand", args.demand, "label", args.label, "ttlMs", args.ttlMs, "maxLifeMs", args.maxLifeMs, unpack(hint))
   joinLane(args.demand, id, realUs)
   count(key.pool, "waitingLeases", 1)
-  if args.wants then redis.call("HSET", key.lease(id), "wants", args.wants, "expects", args.expects) end
   lease = { state = "waiting", demand = args.demand }
 end
 
@@ -48,7 +48,7 @@ if lease.state == "granted" then
 end
 
 -- A long life of its own starts only once its holder has heard of the grant.
-redis.call("ZADD", key.leaseDeadlines, clockMs + args.waitTtlMs, id)
+redis.call("ZADD", key.leaseDeadlines, scoreOf(clockMs + args.waitTtlMs), id)
 if args.skipsPlace then return { state = "waiting", place = 1, isNew = isNew } end
 
 local TICKETS_COUNTED = 100

@@ -4,8 +4,8 @@
 --       isAwaited? (the caller has the holder on the line)
 -- Returns: whether this call granted it; in place of true, if it is awaited, what ask-lease would
 local id = args.leaseId
-local lease = readHash(key.lease(id))
-if not lease or lease.state ~= "waiting" or lease.demand ~= args.demand then return false end
+local lease = readFields(key.lease(id), "state", "demand", "wants", "ttlMs", "maxLifeMs")
+if lease.state ~= "waiting" or lease.demand ~= args.demand then return false end
 local seats = takeSlots(id, decodeDemand(lease.demand), args.placement, args.quota)
 if not seats then return false end
 stopWaiting(id, lease)

@@ -7,13 +7,14 @@ local epoch = redis.call("HGET", key.pool, "nodesEpoch") or nil
 local isWhole = epoch == nil or epoch ~= args.epoch
 
 local nodes = {}
+local hasDrained = redis.call("EXISTS", key.nodesDrained) == 1
 local since = isWhole and -1 or args.revision
 for i, id in ipairs(redis.call("ZRANGEBYSCORE", key.nodesChanged, since + 1, "+inf")) do
   local name = key.node(id)
   local at = redis.call("HMGET", name, "describedAt", "reportedAt", "problem", "seenAtMs", "starting",
     "usedSlots", "usedMilliCpus", "usedMemoryMiB")
   local node = {
-    nodeId = id, isDrained = redis.call("SISMEMBER", key.nodesDrained, id) == 1,
+    nodeId = id, isDrained = hasDrained and redis.call("SISMEMBER", key.nodesDrained, id) == 1,
     problem = at[3] or nil, seenAtMs = at[4], starting = at[5] or nil,
     usedSlots = at[6] or nil, usedMilliCpus = at[7] or nil, usedMemoryMiB = at[8] or nil,
   }

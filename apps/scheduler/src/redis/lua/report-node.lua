@@ -38,7 +38,7 @@ elseif problem then
 end
 redis.call("ZADD", key.nodesSeen, clockMs, id)
 redis.call("ZREM", key.nodesLost, id)
-local revision = markChanged(id)
+local revision = markChanged(id, true)
 redis.call("HSET", name, "reportedAt", revision)
 if url ~= args.url or capacity ~= args.capacity or images ~= (args.images or "") then
   redis.call("HSET", name, "describedAt", revision, "url", args.url, "capacity", args.capacity, "images", args.images or "")

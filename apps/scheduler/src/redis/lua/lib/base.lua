@@ -1,7 +1,8 @@
 -- What every script uses. One run of a script may serve several calls: see script.ts.
 
 -- Advances only while a scheduler ticks, so that nothing ages during an outage.
-local clockMs = tonumber(redis.call("HGET", key.pool, "clockMs") or 0)
+local clockMs, tickedAtMs = unpack(redis.call("HMGET", key.pool, "clockMs", "tickedAtMs"))
+clockMs = tonumber(clockMs or 0)
 
 -- Of the call in hand. `realUs` is a string, since Lua prints only 14 digits of a number.
 local args, realMs, realUs
@@ -27,9 +28,19 @@ local function readHash(name)
   return hash
 end
 
+-- Quicker than `readHash`, for a record with long fields that are not wanted.
+local function readFields(name, ...)
+  local fields, values, hash = { ... }, redis.call("HMGET", name, ...), {}
+  for i = 1, #fields do hash[fields[i]] = values[i] or nil end
+  return hash
+end
+
+-- The usual steps, as text: Redis is slow to print a Lua number.
+local TEXT = { [1] = "1", [-1] = "-1" }
+
 -- Adds to a count in a hash, and drops the field at zero.
 local function count(name, field, by)
-  if by ~= 0 and redis.call("HINCRBY", name, field, by) == 0 then redis.call("HDEL", name, field) end
+  if by ~= 0 and redis.call("HINCRBY", name, field, TEXT[by] or by) == 0 then redis.call("HDEL", name, field) end
 end
 
 local function countOf(name, field) return tonumber(redis.call("HGET", name, field) or 0) end

@@ -7,6 +7,8 @@ local function named(before, after)
   return function(id) return POOL .. before .. id .. (after or "") end
 end
 
+local laneNames = {}
+
 local key = {
   -- hash: version, storeId, createdAtMs (real), clockMs, tickedAtMs (real), nodesEpoch, nodesRevision,
   -- waitingLeases, waitingRollouts, turn:<name> (when last taken); of the epoch: epoch,
@@ -33,7 +35,10 @@ local key = {
   -- with one demand share a lane, so the fronts of the lanes decide what runs next.
   lanes = POOL .. ":lanes", -- set: demands
   -- zset: lease or ticket id by its arrival (real microseconds)
-  lane = function(demand) return POOL .. ":lane:" .. redis.sha1hex(demand) end,
+  lane = function(demand)
+    laneNames[demand] = laneNames[demand] or POOL .. ":lane:" .. redis.sha1hex(demand)
+    return laneNames[demand]
+  end,
   tenantSlots = POOL .. ":tenants:slots", -- hash: tenant to the slots that it holds
 
   -- hash: version, state (waiting, granted, ended), demand, label, ttlMs, maxLifeMs;
@@ -43,7 +48,7 @@ local key = {
   -- once ended: endCode, endMessage, settled, and of an attempt's other fields only runId and claimId;
   -- once adopted: adopted (partly, or wholly once its holder has named every seat)
   lease = named(":lease:"),
-  leaseDeadlines = POOL .. ":leases:deadlines", -- zset: lease id by its expiry
+  leaseDeadlines = POOL .. ":leases:deadlines", -- zset: lease id by its expiry, once rounded up
 
   runs = POOL .. ":runs", -- zset: run id by its creation (real)
   runsOf = named(":tenant:", ":runs"), -- zset: the same, for one tenant

@@ -4,7 +4,20 @@ local function deadlineOf(lease)
   return math.min(clockMs + lease.ttlMs, tonumber(lease.endsAtMs) or math.huge)
 end
 
-local function renew(id, lease) redis.call("ZADD", key.leaseDeadlines, deadlineOf(lease), id) end
+-- Redis keeps a much smaller sorted set as a list, in which fractions are slow to read.
+local MANY_DEADLINES = 256
+local hasManyDeadlines
+
+-- Among many, a deadline is stored less a fraction of a millisecond, which shrinks between ticks. It
+-- falls due at the same tick, but goes at the end of the set, not among thousands with one score.
+local scoreOf = remembered(function(deadlineMs)
+  if hasManyDeadlines == nil then hasManyDeadlines = redis.call("ZCARD", key.leaseDeadlines) >= MANY_DEADLINES end
+  if not hasManyDeadlines then return string.format("%d", deadlineMs) end
+  local sinceTickMs = realMs - (tickedAtMs or realMs)
+  return string.format("%.4f", deadlineMs - 1 + math.min(math.max(sinceTickMs, 0) + 1, 9999) / 10000)
+end)
+
+local function renew(id, lease) redis.call("ZADD", key.leaseDeadlines, scoreOf(deadlineOf(lease)), id) end
 
 local function stopWaiting(id, lease)
   leaveLane(lease.demand, id)
@@ -135,9 +148,9 @@ local RENEWALS_PER_COMMAND = 500
 
 -- Renews each lease that lives, and lists those whose work must stop and those to be reclaimed.
 -- Renewals are much of a large pool's work, so this reads few fields and writes in bulk.
--- It also gives the announced policies of the attempts' runs.
-local function renewAll(ids)
-  local stop, unknown, deadlines, policies = {}, {}, {}, {}
+-- It also gives the announced policies of the attempts' runs, and the leases that are plain.
+local function renewAll(ids, plainTtlMs)
+  local stop, unknown, deadlines, policies, plain = {}, {}, {}, {}, {}
   local runOf = remembered(function(runId)
     local cancelMessage, policy = unpack(redis.call("HMGET", key.run(runId), "cancelMessage", "policy"))
     policies[runId] = policy or nil
@@ -158,8 +171,12 @@ local function renewAll(ids)
       problem = endOf(readHash(key.lease(id)))
     end
     if lease and not problem then
-      deadlines[#deadlines + 1] = deadlineOf(lease)
+      deadlines[#deadlines + 1] = scoreOf(deadlineOf(lease))
       deadlines[#deadlines + 1] = id
+      if lease.state == "granted" and not lease.runId and not lease.adopted and tonumber(lease.ttlMs) == plainTtlMs
+        and tonumber(lease.endsAtMs) >= clockMs + BOUNDS.plainMs + plainTtlMs then
+        plain[#plain + 1] = id
+      end
       local message = lease.runId and (lease.cancelMessage or runOf(lease.runId).cancelMessage)
       problem = message and { code = "cancelled", message = message }
     end
@@ -169,5 +186,5 @@ local function renewAll(ids)
       deadlines = {}
     end
   end
-  return { stop = stop, unknown = unknown }, policies
+  return { stop = stop, unknown = unknown }, policies, plain
 end

@@ -6,8 +6,8 @@ local function isRegistered(nodeId) return redis.call("HEXISTS", key.node(nodeId
 local revision
 local marked = {}
 
-local function markChanged(nodeId)
-  if not marked[nodeId] and isRegistered(nodeId) then
+local function markChanged(nodeId, isSurelyRegistered)
+  if not marked[nodeId] and (isSurelyRegistered or isRegistered(nodeId)) then
     revision = revision or redis.call("HINCRBY", key.pool, "nodesRevision", 1)
     redis.call("ZADD", key.nodesChanged, revision, nodeId)
     marked[nodeId] = true
@@ -27,14 +27,14 @@ local function costOf(demand)
   return math.ceil((demand.resources.cpus or 0) * 1000 - 1e-6), demand.resources.memoryMiB or 0
 end
 
-local function charge(nodeId, demand, slots)
+local function charge(nodeId, demand, slots, isSurelyRegistered)
   local milliCpus, memoryMiB = costOf(demand)
   local node = key.node(nodeId)
   count(node, "usedSlots", slots)
   count(node, "usedMilliCpus", slots * milliCpus)
   count(node, "usedMemoryMiB", slots * memoryMiB)
   count(key.tenantSlots, demand.tenant, slots)
-  markChanged(nodeId)
+  markChanged(nodeId, isSurelyRegistered)
 end
 
 local function fits(slots, cost, used, limit)
@@ -64,9 +64,13 @@ local function isWhole(placement, demand)
   return slots == demand.slots
 end
 
+-- Asked once for all the grants in one run of a script.
+local isHeldBack
+
 -- `placement` is [{nodeId, slots}]. Returns the seats taken, or nil having changed nothing.
 local function takeSlots(leaseId, demand, placement, quota)
-  if isSettling() or not isWhole(placement, demand) then return nil end
+  if isHeldBack == nil then isHeldBack = isSettling() end
+  if isHeldBack or not isWhole(placement, demand) then return nil end
   if quota and countOf(key.tenantSlots, demand.tenant) + demand.slots > quota then return nil end
   local urls = {}
   for i, share in ipairs(placement) do
@@ -85,7 +89,7 @@ local function takeSlots(leaseId, demand, placement, quota)
       redis.call("HSET", key.holders(nodeId), slot, leaseId)
       seats[#seats + 1] = { nodeId = nodeId, nodeUrl = nodeUrl, slot = slot, fence = fence }
     end
-    charge(nodeId, demand, share.slots)
+    charge(nodeId, demand, share.slots, true)
     count(key.node(nodeId), "starting", share.slots)
   end
   return seats
@@ -94,10 +98,11 @@ end
 local function freeSeats(seats, demand)
   for _, seat in ipairs(seats) do
     redis.call("HDEL", key.holders(seat.nodeId), seat.slot)
-    if seat.slot < countOf(key.node(seat.nodeId), "slots") then
+    local slots = countOf(key.node(seat.nodeId), "slots")
+    if seat.slot < slots then
       redis.call("ZADD", key.freeSlots(seat.nodeId), realMs, seat.slot)
     end
-    charge(seat.nodeId, demand, -1)
+    charge(seat.nodeId, demand, -1, slots > 0)
   end
 end
 
