@@ -560,11 +560,12 @@ describe("the shell tools", () => {
 });
 
 describe("oracle and noop", () => {
-  function solvedBy(script: string): Partial<AgentContext> {
+  function solvedBy(script: string, data?: Buffer): Partial<AgentContext> {
     const solution = { files: "0".repeat(64), entry: "solve.sh", env: { WORD: "hello" } };
     const open: BlobSource["open"] = async () => {
       const archive = pack();
       archive.entry({ name: "solve.sh", mode: 0o755 }, script);
+      if (data) archive.entry({ name: "in/it's 100%", mode: 0o644 }, data);
       archive.finalize();
       return Readable.from(archive);
     };
@@ -578,6 +579,27 @@ describe("oracle and noop", () => {
     expect([summary.terminationReason, error]).toEqual(["task_finished", undefined]);
     expect(await sh("cat /tmp/made")).toBe("hello noninteractive nobody\n");
     expect(read("terminal_logs/terminal.log")).toContain("oops\n[exit code 3]");
+  });
+
+  test.each([
+    { how: "by the sandbox's tar", copies: 1, before: "true", uploads: 0 },
+    { how: "by an upload, if it is large", copies: 400, before: "true", uploads: 1 },
+    { how: "by an upload, past a broken tar", copies: 1, before: ": >/bin/tar", uploads: 1 },
+  ])("oracle's solution arrives unchanged $how", async ({ copies, before, uploads }) => {
+    const data = Buffer.from(Array.from({ length: 256 * copies }, (_, index) => index));
+    const context = solvedBy(
+      "cd /solution/in; stat -c '%a %u' * >/tmp/made; cat * | sha256sum >>/tmp/made",
+      data,
+    );
+    const upload = vi.spyOn(sandbox, "upload");
+    await sh(before);
+    await run(
+      { kind: "oracle" },
+      { ...context, task: { ...(context.task as Task), agentUser: undefined } },
+    );
+    const digest = createHash("sha256").update(data).digest("hex");
+    expect(await sh("cat /tmp/made")).toBe(`644 0\n${digest}  -\n`);
+    expect(upload).toHaveBeenCalledTimes(uploads);
   });
 
   test("oracle stops at the time limit", async () => {

@@ -7,15 +7,14 @@ import {
   shellQuote,
   type TerminationReason,
 } from "@slotpool/protocol";
-import { into } from "../placing.ts";
 import { withoutBash } from "../run-command.ts";
 import { plainText, withNote } from "../tools/plain-text.ts";
 import { unlessAborted } from "../tools/waiting.ts";
 import type { AgentContext } from "./context.ts";
 import { typeSolution } from "./oracle-keystrokes.ts";
+import { placeSolution, SOLUTION_FOLDER } from "./place-solution.ts";
 import type { CallRecord, Transcript } from "./transcript.ts";
 
-const SOLUTION_FOLDER = "/solution";
 const MAX_OUTPUT_BYTES = 256 * 1024;
 
 /** Runs the task's reference solution. However that exits, the verifier judges what it did. */
@@ -34,11 +33,12 @@ export async function runOracle(
   }
   if ("keystrokes" in solution) return typeSolution(solution.keystrokes, context, transcript);
   const files = (): Promise<Readable> => blobs.open(solution.files, signal);
-  await sandbox.upload("/", async () => into(SOLUTION_FOLDER, files), signal);
+  const entry = posix.join(SOLUTION_FOLDER, solution.entry);
+  await placeSolution(sandbox, { files, entry, user: task.agentUser }, signal);
   signal.throwIfAborted();
 
   // Given a script with no `#!` line, the shell that starts it (bash, if there is one) reads it.
-  const command = shellQuote(posix.join(SOLUTION_FOLDER, solution.entry));
+  const command = shellQuote(entry);
   const call: CallRecord = { id: "solution", name: "shell_exec", arguments: { command } };
   transcript.add({ source: "agent", message: "Running the reference solution.", calls: [call] });
   transcript.counts.toolCalls++;
