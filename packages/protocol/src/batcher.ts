@@ -1,16 +1,14 @@
 import { Duplex, pipeline, type Readable } from "node:stream";
-
-const BATCH_BYTES = 1024 * 1024;
-const LINGER_MS = 5;
+import { BATCH_BYTES, Batches } from "./batches.ts";
 
 /**
  * A `PassThrough` that joins small chunks into large ones. Sockets give 64 KiB at most, and the
  * streams of a transfer spend more on each chunk than on its bytes. It holds about three batches.
  */
-export class Batcher extends Duplex {
-  #chunks: Buffer[] = [];
-  #bytes = 0;
-  #timer: NodeJS.Timeout | undefined;
+class Batcher extends Duplex {
+  readonly #batches = new Batches((batch) => {
+    if (!this.push(batch)) this.#isReaderBehind = true;
+  });
   #isReaderBehind = false;
   #resume: (() => void) | undefined;
 
@@ -19,10 +17,11 @@ export class Batcher extends Duplex {
   }
 
   override _write(chunk: Buffer, _encoding: string, done: () => void): void {
-    this.#chunks.push(chunk);
-    this.#bytes += chunk.length;
-    if (this.#bytes >= BATCH_BYTES) this.#flush();
-    else this.#timer ??= setTimeout(() => this.#flush(), LINGER_MS);
+    for (let offset = 0; offset < chunk.length; ) {
+      const copied = chunk.copy(this.#batches.room(), 0, offset);
+      this.#batches.add(copied);
+      offset += copied;
+    }
     if (this.#isReaderBehind) this.#resume = done;
     else done();
   }
@@ -35,22 +34,14 @@ export class Batcher extends Duplex {
   }
 
   override _final(done: () => void): void {
-    this.#flush();
+    this.#batches.flush();
     this.push(null);
     done();
   }
 
   override _destroy(error: Error | null, done: (error: Error | null) => void): void {
-    clearTimeout(this.#timer);
+    this.#batches.discard();
     done(error);
-  }
-
-  #flush(): void {
-    const batch = Buffer.concat(this.#chunks.splice(0));
-    clearTimeout(this.#timer);
-    this.#timer = undefined;
-    this.#bytes = 0;
-    if (batch.length > 0 && !this.push(batch)) this.#isReaderBehind = true;
   }
 }
 

@@ -1,11 +1,10 @@
 import { randomUUID } from "node:crypto";
-import type { Readable } from "node:stream";
+import { pipeline, type Readable } from "node:stream";
 import {
   type ArchiveSource,
-  Batcher,
-  batched,
   Done,
   messageOf,
+  notingSpent,
   SlotpoolError,
 } from "@slotpool/protocol";
 import { type Call, callStream, callVoid } from "../http.ts";
@@ -27,7 +26,7 @@ export async function upload(
     method: "PUT",
     path: `${sandbox.path}/uploads/${randomUUID()}`,
     query: { folder },
-    stream: async () => batched(await archive()),
+    stream: async () => pipeline(await archive(), notingSpent(), () => {}),
     timeoutMs: NO_TIMEOUT,
   };
   await sandbox.run(callerSignal, (signal) =>
@@ -44,7 +43,7 @@ export async function download(
   const downloadId = randomUUID();
   // The transfer outlives this call, so it has a scope of its own.
   const transfer = follow([callerSignal, sandbox.signal]);
-  const archive = new Batcher().on("error", () => {});
+  const archive = notingSpent().on("error", () => {});
   archive.once("close", () => {
     transfer[Symbol.dispose]();
     transfer.abort();

@@ -1,14 +1,23 @@
-import type { IncomingMessage } from "node:http";
+import { Agent, type AgentOptions, type IncomingMessage } from "node:http";
 import { Readable } from "node:stream";
 import { batched } from "@slotpool/protocol";
+import Docker from "dockerode";
 import { pack } from "tar-stream";
 import { MAX_TIMER_MS } from "../util/waits.ts";
+import { bulkGet } from "./bulk-get.ts";
 import { type Engine, hasStatus } from "./engine.ts";
 
 /** Go's `os.ModeDir`. */
 const FOLDER_BIT = 2 ** 31;
 /** Go's `os.ModeType`, in which a regular file has no bit. */
 const TYPE_BITS = 0x8f280000;
+
+/** Its sockets queue chunks and send them together, where others would pause the source at each. */
+const gathering = new Agent({
+  keepAlive: true,
+  timeout: 5000,
+  writableHighWaterMark: 4 * 1024 * 1024,
+} as AgentOptions);
 
 export interface PathStat {
   isFolder: boolean;
@@ -56,8 +65,17 @@ export async function putArchive(
   await engine.call(
     "unpack files",
     (docker, abortSignal) =>
-      docker.getContainer(container).putArchive(archive, { path: folder, abortSignal }),
+      forUploads(docker, container).putArchive(archive, { path: folder, abortSignal }),
     { signal, timeoutMs: MAX_TIMER_MS },
+  );
+}
+
+function forUploads(docker: Docker, container: string): Docker.Container {
+  const { socketPath } = docker.modem as { socketPath?: string };
+  if (!socketPath) return docker.getContainer(container);
+  return new Docker.Container(
+    Object.create(docker.modem, { agent: { value: gathering } }),
+    container,
   );
 }
 
@@ -67,12 +85,14 @@ export async function getArchive(
   path: string,
   signal: AbortSignal,
 ): Promise<Readable> {
-  const archive = await engine.call(
+  const route = `/containers/${container}/archive?path=${encodeURIComponent(path)}`;
+  return engine.call(
     "pack files",
-    (docker, abortSignal) => docker.getContainer(container).getArchive({ path, abortSignal }),
+    async (docker, abortSignal) =>
+      (await bulkGet(docker, route, abortSignal)) ??
+      batched((await docker.getContainer(container).getArchive({ path, abortSignal })) as Readable),
     { signal },
   );
-  return batched(archive as Readable);
 }
 
 /** Makes absolute folders and their parents, with no help from the image. */

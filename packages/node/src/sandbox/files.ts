@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { Readable } from "node:stream";
+import { finished, Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { type ArchiveSource, SlotpoolError } from "@slotpool/protocol";
 import { extract, pack } from "tar-stream";
@@ -9,6 +9,8 @@ import type { Container } from "./container.ts";
 
 /** A transfer may take any time, so long as it moves. */
 const STALL_MS = 120_000;
+/** Setting a timer costs more than passing a chunk on. */
+const STALL_GRAIN_MS = 1000;
 
 export async function upload(
   container: Container,
@@ -41,27 +43,28 @@ export async function upload(
     sourceError ??= error;
     return error;
   };
-  bytes.on("error", fromSource);
-  async function* watched(): AsyncGenerator<Buffer> {
-    const waitForSource = (): unknown =>
-      scope.abortAfter(STALL_MS, () => fromSource(stalledSource()));
-    waitForSource();
-    for await (const chunk of bytes) {
-      scope.abortAfter(STALL_MS, stalled);
-      yield chunk;
-      waitForSource();
-    }
-    scope.abortAfter(STALL_MS, stalled);
-  }
-  const archive = Readable.from(watched(), { objectMode: false });
+  const stopWatching = finished(bytes, { writable: false }, (error) => {
+    if (error) scope.abort(fromSource(error));
+  });
+  // The engine holds the bytes up by pausing them.
+  const stall = (): unknown =>
+    bytes.isPaused() || bytes.readableEnded ? stalled() : fromSource(stalledSource());
+  let movedAtMs = Number.NEGATIVE_INFINITY;
+  const moved = (): void => {
+    if (performance.now() - movedAtMs < STALL_GRAIN_MS) return;
+    movedAtMs = performance.now();
+    scope.abortAfter(STALL_MS, stall);
+  };
+  moved();
+  bytes.pause().on("error", ignore).on("data", moved).on("resume", moved);
   try {
-    await putArchive(engine, name, { folder: target, archive }, scope.signal);
+    await putArchive(engine, name, { folder: target, archive: bytes }, scope.signal);
   } catch (error) {
     if (sourceError !== undefined) throw sourceError;
     await blame(error);
   } finally {
-    archive.destroy();
-    bytes.destroy();
+    stopWatching();
+    bytes.off("data", moved).off("resume", moved).destroy();
   }
 }
 
