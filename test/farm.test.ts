@@ -21,6 +21,7 @@ import {
 } from "./support/scheduler.ts";
 import { startScriptedModel } from "./support/scripted-model.ts";
 import { tempDir } from "./support/temp.ts";
+import { warmthOf } from "./support/warm.ts";
 
 interface Farm extends Rig {
   addRunner(): Promise<Required<Daemon>>;
@@ -85,20 +86,23 @@ async function heldRun(
   return { run, calls: () => model.requests.length, letGo };
 }
 
-test("runs rollouts in real sandboxes, and returns their rewards and files", async () => {
+test("runs rollouts in real sandboxes, warm ones first, and returns their rewards and files", async () => {
   const farm = await startFarm();
-  await farm.addRunner();
   const verifier = { kind: "expected-output", command: "echo no", expected: "yes" } as const;
   const groups = [
     { task: task("passes"), rollouts: 2 },
     { task: task("fails", { verifier }), rollouts: 1 },
   ];
   await farm.client.submitRun("r", { config: { agent: { kind: "noop" } }, groups });
+  // With no runner the rollouts wait, and the node starts their sandboxes ahead.
+  await expect.poll(async () => (await warmthOf(farm.client)).warm).toBe(2);
+  await farm.addRunner();
   const results = await allResults(farm.client, "r");
   const rows = results.map(
     ({ taskName, result }) => `${taskName} ${result.failure?.message ?? result.reward}`,
   );
   expect(rows.sort()).toEqual(["fails 0", "passes 1", "passes 1"]);
+  expect((await warmthOf(farm.client)).hits).toBeGreaterThan(0);
 
   const folder = tempDir();
   await unpackFolder(await farm.client.blobs.open(results[0]?.files ?? ""), folder);
@@ -125,7 +129,8 @@ test("a runner that closes hands its attempt to the next, without using it up", 
 });
 
 test("an attempt goes on while the scheduler is away and Redis drops its connections", async () => {
-  const farm = await startFarm();
+  // A warm sandbox for the waiting rollout would stay for 30 s once the scheduler has gone.
+  const farm = await startFarm(undefined, 0);
   const { run, calls, letGo } = await heldRun(3);
   await farm.addRunner();
   await farm.client.submitRun("r", run);

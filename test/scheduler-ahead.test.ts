@@ -51,6 +51,30 @@ test("a node hears of rollouts, waiting leases and announcements, for as long as
   expect(await rig.redis.keys("*announcement*")).toEqual([]);
 });
 
+test("announced tasks go to the nodes that could run them, as their rollouts will ask", async () => {
+  const rig = await startRig();
+  const capacity = { slots: 8, networks: ["public"] };
+  await rig.report("n1", capacity);
+  const closed = { ...taskOf("closed"), stageNetworks: { agent: "no-network" } };
+  const tasks = [taskOf("open"), closed, taskOf("secret", { A: ["$", "{A}"].join("") })];
+  await rig.client.announceTasks("a", { tasks, rollouts: 2 });
+  await wishesOf(rig, "n1", capacity).toEqual(["open 2", "secret image"]);
+
+  const model = { url: "http://127.0.0.1:1/v1", name: "unused" };
+  const agent = { kind: "installed", program: "codex", model };
+  const config = { agent, timeLimits: { setupMs: 1000 }, timeoutMultiplier: 3 };
+  await rig.client.announceTasks("a", { tasks, config });
+  await wishesOf(rig, "n1", capacity).toEqual(["open image", "secret image"]);
+  const { ahead } = await rig.client.reportNode(nodeReport("n1", rig.url, capacity));
+  expect(ahead.map(({ setupMs }) => setupMs)).toEqual([3000, 3000]);
+
+  const announce = (request) => rig.client.announceTasks("a", request);
+  await expect(announce({ tasks, rolouts: 2 })).rejects.toThrow("no setting rolouts");
+  await expect(announce({ tasks: Array(1025).fill(closed) })).rejects.toThrow("at most 1024");
+  const large = taskOf("large", { A: "a".repeat(2000) });
+  await expect(announce({ tasks: Array(600).fill(large) })).rejects.toThrow("Announce fewer");
+});
+
 test("leases and rollouts go to warm sandboxes, images and the networks that they need", async () => {
   const rig = await startRig();
   const { client } = rig;

@@ -10,6 +10,7 @@ import { BASE_IMAGE } from "../support/docker.ts";
 import { API_KEY } from "../support/scheduler.ts";
 import { startTokenServer, verifiedTexts } from "../support/scripted-tokens.ts";
 import { tempDir, writeTree } from "../support/temp.ts";
+import { warmthOf } from "../support/warm.ts";
 import { ANSWER_TASK, deferred, startWholeFarm, type WholeFarm } from "./support.ts";
 
 const SLOTS = 3;
@@ -43,6 +44,47 @@ async function all<T>(items: AsyncIterable<T>): Promise<T[]> {
   for await (const item of items) found.push(item);
   return found;
 }
+
+// First, while the node has nothing warm from another test.
+test("what the SDK announces is started ahead, and then taken", async () => {
+  const warmth = () => warmthOf(farm.client);
+  const batch = { config: { agent: { kind: "oracle" } }, rollouts: 1 } as const;
+  const options = { workdir: "/announced", resources: { memoryMiB: 64 } };
+  await pool.announce([task], batch);
+  await pool.announceSandboxes(BASE_IMAGE, 1, { ...options, id: "mine" });
+  await expect.poll(warmth).toEqual({ warm: 2, hits: 0 });
+
+  const sandbox = await pool.sandbox(BASE_IMAGE, options);
+  await Promise.all([pool.withdraw("mine"), sandbox.stop()]);
+  expect((await warmth()).hits).toBe(1);
+  const run = await pool.submit([task], batch);
+  expect(await all(run.results())).toMatchObject([{ result: { reward: 1 } }]);
+  await pool.withdraw();
+  expect((await warmth()).hits).toBe(2);
+});
+
+test("an announcement is replaced, withdrawn or refused, and holds no variables", async () => {
+  const redis = new Redis(farm.redisUrl);
+  onTestFinished(() => redis.disconnect());
+  const kept = async () => {
+    const keys = await redis.keys(`${POOL_KEY}:announcement:*`);
+    return Promise.all(keys.map((key) => redis.hget(key, "body")));
+  };
+  const other = new Pool({ url: farm.url, apiKey: API_KEY });
+  const requires = { nodeId: "nobody" };
+  await other.announce([task], { requires });
+  await other.announceSandboxes(BASE_IMAGE, 1, { requires, env: { KEY: "hush" } });
+  expect(await kept()).toEqual([expect.not.stringMatching(/hush|sandbox/)]);
+  await other.announce([task], { requires, id: "named" });
+  await other.close();
+  expect(await kept()).toHaveLength(1);
+  await pool.withdraw("named");
+  expect(await kept()).toEqual([]);
+
+  await expect(pool.announce([])).rejects.toThrow(/tasks.*must name a task/);
+  await expect(pool.announce([task], { rollouts: 0 })).rejects.toThrow(/rollouts/);
+  await expect(pool.announce([task], { ttlMs: 7_200_000 })).rejects.toThrow(/ttlMs.*3600000/);
+});
 
 test("first K of N comes with exact samples, and the rest stop calling and free their slots", async () => {
   let calls = 0;

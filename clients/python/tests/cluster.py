@@ -131,12 +131,18 @@ class Cluster:
         with contextlib.suppress(httpx.HTTPError):
             return self.request("GET", "/v1/status").json()
 
-    def request(self, method, path):
+    def request(self, method, path, url=None):
         headers = {"x-api-key": self.key}
         reply = httpx.request(
-            method, self.url + path, headers=headers, trust_env=False, verify=False
+            method, (url or self.url) + path, headers=headers, trust_env=False, verify=False
         )
         return reply.raise_for_status()
+
+    def node_metric(self, series):
+        """The value of the first series that matches that pattern, or 0."""
+        text = self.request("GET", "/metrics", self.node_proxy.url).text
+        found = re.search(rf"^slotpool_node_{series}\S* (\S+)$", text, re.MULTILINE)
+        return float(found[1]) if found else 0
 
     def free_slots(self):
         nodes = (self.status() or {}).get("nodes", [])

@@ -5,10 +5,59 @@ import subprocess
 import threading
 
 import pytest
-from cluster import ROOT, plain_environment
+from cluster import IMAGE, ROOT, eventually, plain_environment
 from scripted_model import SOLVE, solve
 
 from slotpool import AsyncPool, Pool, SlotpoolError
+
+
+def test_what_is_announced_is_started_ahead_and_then_taken(cluster, pool, tasks):
+    def warm():
+        return cluster.node_metric("warm_sandboxes")
+
+    def hits():
+        return cluster.node_metric(r'start_seconds_count\S*warm="true"')
+
+    eventually(lambda: warm() == 0)
+    before, config = hits(), {"agent": {"kind": "oracle"}}
+    pool.announce(tasks[:1], config)
+    pool.announce_sandboxes(IMAGE, 1, workdir="/announced", memory_mib=64, announcement_id="mine")
+    eventually(lambda: warm() == 2)
+
+    run = pool.submit(tasks[:1], config)
+    assert [rollout.reward for rollout in run.results()] == [1]
+    pool.withdraw()
+    with pool.sandbox(IMAGE, workdir="/announced", memory_mib=64):
+        pool.withdraw("mine")
+    assert hits() == before + 2
+
+
+def test_an_announcement_holds_no_variables_and_ends_with_its_pool(cluster, tasks):
+    def kept():
+        script = "local all = {} for i, key in ipairs(redis.call('KEYS', '*:announcement:*')) do "
+        script += "all[i] = redis.call('HGET', key, 'body') end return all"
+        command = [
+            "redis-cli",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(cluster.redis_port),
+            "EVAL",
+            script,
+            "0",
+        ]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+
+    with Pool(cluster.url, cluster.key) as pool:
+        pool.announce(tasks, requires={"nodeId": "nobody"})
+        pool.announce_sandboxes(IMAGE, 1, env={"KEY": "hush"})
+        [body] = kept()
+        assert "sandbox" not in json.loads(body)["prospects"][0]
+        with pytest.raises(SlotpoolError, match="must name a task"):
+            pool.announce([])
+        with pytest.raises(SlotpoolError, match="rollouts"):
+            pool.announce(tasks, rollouts=0)
+    assert kept() == []
 
 
 def test_groups_come_once_with_their_tokens_and_resume_after_a_restart(cluster, tasks, model):

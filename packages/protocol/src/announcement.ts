@@ -1,8 +1,9 @@
 import { z } from "zod";
 import { DEFAULT_TENANT, Requirements } from "./pool.ts";
 import { Prospect } from "./prospect.ts";
+import { RolloutConfig } from "./rollout-config.ts";
 import { Id } from "./sandbox.ts";
-import { parseTemplate, type Task } from "./task.ts";
+import { parseTemplate, Task } from "./task.ts";
 
 export const MAX_ANNOUNCED_PROSPECTS = 1024;
 export const MAX_ANNOUNCEMENT_TTL_MS = 3_600_000;
@@ -11,11 +12,27 @@ export const MAX_ANNOUNCEMENT_TTL_MS = 3_600_000;
 export const Announcement = z.object({
   tenant: Id.default(DEFAULT_TENANT),
   requires: Requirements.optional(),
-  prospects: z.array(Prospect).min(1).max(MAX_ANNOUNCED_PROSPECTS),
+  prospects: z
+    // A prospect's own `requires` takes the place of the announcement's.
+    .array(Prospect.extend({ requires: Requirements.optional() }))
+    .min(1)
+    .max(MAX_ANNOUNCED_PROSPECTS),
   /** It is forgotten this long after it was last put. */
   ttlMs: z.int().positive().max(MAX_ANNOUNCEMENT_TTL_MS).default(600_000),
 });
 export type Announcement = z.input<typeof Announcement>;
+
+/** The body of `PUT /v1/announcements/:id/tasks`: a run that is about to be submitted. */
+export const TaskAnnouncement = Announcement.omit({ prospects: true }).extend({
+  tasks: z
+    .array(Task)
+    .min(1, "must name a task. To announce nothing, withdraw the announcement")
+    .max(MAX_ANNOUNCED_PROSPECTS, `must be at most ${MAX_ANNOUNCED_PROSPECTS}. Name the soonest`),
+  /** For each task. */
+  rollouts: z.int().min(1).max(100_000).default(1),
+  config: RolloutConfig.optional(),
+});
+export type TaskAnnouncement = z.input<typeof TaskAnnouncement>;
 
 /** What `count` rollouts of a task will start. A secret is filled in too late to start ahead. */
 export function prospectOf(task: Task, count = 1): Prospect {

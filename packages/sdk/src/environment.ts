@@ -1,4 +1,5 @@
 import {
+  type Expectation,
   type ImageSpec,
   modeOf,
   parseTemplate,
@@ -56,6 +57,13 @@ export function resolveSource(source: Source, options: Partial<Environment> = {}
     env: { ...base.env, ...options.env },
     resources: { ...base.resources, ...options.resources },
   };
+}
+
+/** Variables may hold secrets, and a sandbox that is started without its own would be of no use. */
+export function expectationOf(environment: Environment): Expectation {
+  const { image, resources: _resources, buildTimeoutMs: setupMs, ...spec } = environment;
+  const isImageAlone = spec.services || Object.keys(spec.env ?? {}).length > 0;
+  return { image, setupMs, sandbox: isImageAlone ? undefined : spec };
 }
 
 /** `given`, with what a node needs in order to run the environment. */

@@ -22,6 +22,12 @@ export type {
 export { hasCause, SlotpoolError } from "@slotpool/protocol";
 export { type Environment, environmentOf, type Source, type StartOptions } from "./environment.ts";
 export type { Lease, LeaseOptions, Slot } from "./lease.ts";
-export { Pool, type PoolOptions, type Submission } from "./pool.ts";
+export {
+  type AnnounceOptions,
+  type NextBatch,
+  Pool,
+  type PoolOptions,
+  type Submission,
+} from "./pool.ts";
 export type { Run } from "./run.ts";
 export type { ExecOptions, ExecOutput, Sandbox, Snapshot } from "./sandbox.ts";

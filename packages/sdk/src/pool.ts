@@ -16,6 +16,7 @@ import { tarOfFolder } from "./archives.ts";
 import {
   type Environment,
   environmentOf,
+  expectationOf,
   requirementsOf,
   resolveSource,
   type Source,
@@ -26,6 +27,8 @@ import { Run } from "./run.ts";
 import type { Sandbox } from "./sandbox.ts";
 
 const DEFAULT_PATIENCE_MS = 300_000;
+/** An announcement that takes longer to withdraw is left to expire. */
+const WITHDRAW_TIMEOUT_MS = 5000;
 
 export interface PoolOptions {
   /** The scheduler's address, or several joined by commas. By default SLOTPOOL_SCHEDULER. */
@@ -47,6 +50,19 @@ export interface Submission extends Omit<RunRequest, "groups" | "tenant"> {
   keep?: number;
 }
 
+export interface AnnounceOptions {
+  /** It replaces the announcement of that id. By default the pool's own, which `close` withdraws. */
+  id?: string;
+  /** How long it lasts. By default 10 minutes, and at most an hour. */
+  ttlMs?: number;
+}
+
+/** The settings with which the tasks will be submitted. */
+export type NextBatch = AnnounceOptions &
+  Partial<Pick<Submission, "config" | "rollouts" | "requires">>;
+
+type NextSandboxes = AnnounceOptions & StartOptions & Pick<LeaseOptions, "resources" | "requires">;
+
 type SandboxOptions = StartOptions & Omit<LeaseOptions, "slots" | "expects">;
 
 interface TaskOptions {
@@ -56,12 +72,13 @@ interface TaskOptions {
   signal?: AbortSignal;
 }
 
-/** Closing it releases its leases, and leaves its runs running. */
+/** Closing it releases its leases, withdraws its own announcement, and leaves its runs running. */
 export class Pool implements AsyncDisposable {
   private readonly scheduler: SchedulerClient;
   private readonly leases: RemotePool;
   private readonly tenant: string | undefined;
   private readonly drops = { count: 0 };
+  private ownAnnouncement: string | undefined;
 
   constructor(options: PoolOptions = {}) {
     const { url = process.env.SLOTPOOL_SCHEDULER, apiKey = apiKeyFrom(process.env) } = options;
@@ -144,6 +161,30 @@ export class Pool implements AsyncDisposable {
     return this.run(id);
   }
 
+  /** Has nodes prepare images and sandboxes for a batch that will be submitted soon. It is a hint. */
+  announce(tasks: readonly Task[], batch: NextBatch = {}): Promise<void> {
+    const { id, ttlMs, config, rollouts, requires } = batch;
+    const request = { tenant: this.tenant, tasks: [...tasks], config, rollouts, requires, ttlMs };
+    return this.scheduler.announceTasks(this.announcementId(id), request);
+  }
+
+  /** As `announce`, for what `fork` will be given. With variables, only the image is prepared. */
+  announceSandboxes(source: Source, count: number, options: NextSandboxes = {}): Promise<void> {
+    const { id, ttlMs, requires, ...start } = options;
+    const planned = resolveSource(source, start);
+    return this.scheduler.announce(this.announcementId(id), {
+      tenant: this.tenant,
+      requires: requirementsOf(planned, requires),
+      prospects: [{ ...expectationOf(planned), resources: planned.resources ?? {}, count }],
+      ttlMs,
+    });
+  }
+
+  /** Ends an announcement, if it is still there. By default, the pool's own. */
+  async withdraw(id = this.ownAnnouncement): Promise<void> {
+    if (id !== undefined) await this.scheduler.withdraw(id);
+  }
+
   run(id: string): Run {
     return new Run(this.scheduler, id, this.drops);
   }
@@ -153,12 +194,23 @@ export class Pool implements AsyncDisposable {
     return (await this.scheduler.listRuns(page)).runs;
   }
 
-  close(): Promise<void> {
-    return this.leases.close();
+  async close(): Promise<void> {
+    const id = this.ownAnnouncement;
+    this.ownAnnouncement = undefined;
+    await Promise.all([
+      this.leases.close(),
+      id && this.scheduler.withdraw(id, AbortSignal.timeout(WITHDRAW_TIMEOUT_MS)).catch(() => {}),
+    ]);
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  private announcementId(given: string | undefined): string {
+    if (given !== undefined) return given;
+    this.ownAnnouncement ??= randomUUID();
+    return this.ownAnnouncement;
   }
 
   private async acquire(options: LeaseOptions, endsWithSandboxes: boolean): Promise<Lease> {

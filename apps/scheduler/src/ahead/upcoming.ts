@@ -104,7 +104,7 @@ function announcedIn(body: string): OfTenant[] {
     const { image, resources, count, sandbox } = prospect;
     // A count of 0 asks for one copy of the image.
     const hint = hintFor({ ...prospect, sandbox: count > 0 ? sandbox : undefined }, resources);
-    const needs = normalize(requirementsFor(image, requires));
+    const needs = normalize(requirementsFor(image, prospect.requires ?? requires));
     return hint ? { ...hint, tenant, count: Math.max(count, 1), requires: needs } : [];
   });
 }

@@ -155,6 +155,9 @@ class Pool(Facade[AsyncPool]):
     upload_tasks = blocking(AsyncPool.upload_tasks)
     load_dataset = blocking(AsyncPool.load_dataset)
     submit = wrapping(AsyncPool.submit, Run)
+    announce = blocking(AsyncPool.announce)
+    announce_sandboxes = blocking(AsyncPool.announce_sandboxes)
+    withdraw = blocking(AsyncPool.withdraw)
     runs = blocking(AsyncPool.runs)
     task_env = wrapping(AsyncPool.task_env, TaskEnv)
 

@@ -15,7 +15,7 @@ from ._http import Call, Json, milliseconds, without_nones
 from ._imports import folder_name, import_tasks, upload_folder
 from ._scheduler import Scheduler, path_of
 from ._settings import ApiKey, scheduler_urls
-from ._waiting import cancel
+from ._waiting import best_effort, cancel
 from .environments import Environment, Snapshot, Source, StartOptions, Task
 from .lease import AsyncLease, Lessor, WaitListener
 from .runs import AsyncRun, RunStatus
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 SUBMIT_SILENCE_S = 120.0
+#: An announcement that takes longer to withdraw is left to expire.
+WITHDRAW_TIMEOUT_S = 5.0
 #: Long enough for a training step that blocks the event loop.
 ABANDON_EPISODE_S = 3600
 
@@ -50,7 +52,8 @@ class AsyncPool:
     The key defaults to SLOTPOOL_API_KEY_FILE or SLOTPOOL_API_KEY. A call keeps trying for
     `patience` seconds while the scheduler is away, and for `node_patience` while a node is.
 
-    Use it on one event loop. Closing it releases its leases, and leaves its runs running.
+    Use it on one event loop. Closing it releases its leases, withdraws its own announcement, and
+    leaves its runs running.
     """
 
     def __init__(
@@ -70,6 +73,7 @@ class AsyncPool:
         self._drops: Counter[str] = Counter()
         self._listening = asyncio.Lock()
         self._envs: weakref.WeakSet[AsyncTaskEnv] = weakref.WeakSet()
+        self._own_announcement: str | None = None
 
     @property
     def urls(self) -> list[str]:
@@ -79,6 +83,7 @@ class AsyncPool:
         await asyncio.gather(*(env.close() for env in self._envs))
         await asyncio.gather(*(endpoint.close() for endpoint in self._endpoints.values()))
         await self._lessor.close()
+        await best_effort(self.withdraw(), WITHDRAW_TIMEOUT_S)
         await self._scheduler.close()
 
     async def __aenter__(self) -> Self:
@@ -234,6 +239,63 @@ class AsyncPool:
         call = Call("PUT", path_of("runs", run_id), json=body, silence=SUBMIT_SILENCE_S)
         await self._scheduler.ask(call, expect="state")
         return self.run(run_id)
+
+    async def announce(
+        self,
+        tasks: Sequence[Task],
+        config: Mapping[str, Any] | None = None,
+        *,
+        rollouts: int = 1,
+        requires: Mapping[str, Any] | None = None,
+        ttl: float | None = None,
+        announcement_id: str | None = None,
+    ) -> None:
+        """
+        Has nodes prepare images and sandboxes for what `submit` will soon be given. It is a hint,
+        which lasts for `ttl` seconds: by default 600, and at most 3600.
+
+        It replaces the announcement of that id: by default the pool's own, which `close` withdraws.
+        """
+        request = {
+            "tasks": list(tasks),
+            "config": None if config is None else dict(config),
+            "rollouts": rollouts,
+            "requires": dict(requires) if requires else None,
+        }
+        await self._announce(announcement_id, "/tasks", request, ttl)
+
+    async def announce_sandboxes(
+        self,
+        source: Source,
+        count: int,
+        *,
+        cpus: float | None = None,
+        memory_mib: int | None = None,
+        requires: Mapping[str, Any] | None = None,
+        ttl: float | None = None,
+        announcement_id: str | None = None,
+        **options: Unpack[StartOptions],
+    ) -> None:
+        """As `announce`, for what `fork` will be given. With variables, only the image is prepared."""
+        planned = Environment.of(source).with_options(options)
+        resources = {**planned.resources, **without_nones({"cpus": cpus, "memoryMiB": memory_mib})}
+        request = {
+            "prospects": [planned.prospect(count, resources)],
+            "requires": {**planned.requirements(), **(requires or {})},
+        }
+        await self._announce(announcement_id, "", request, ttl)
+
+    async def withdraw(self, announcement_id: str | None = None) -> None:
+        """Ends an announcement, if it is still there. By default, the pool's own."""
+        if name := announcement_id or self._own_announcement:
+            await self._scheduler.ask(Call("DELETE", path_of("announcements", name)))
+
+    async def _announce(self, name: str | None, route: str, body: Json, ttl: float | None) -> None:
+        if not name:
+            name = self._own_announcement = self._own_announcement or str(uuid.uuid4())
+        body = without_nones({**body, "tenant": self._tenant, "ttlMs": milliseconds(ttl)})
+        path = path_of("announcements", name) + route
+        await self._scheduler.ask(Call("PUT", path, json=body, silence=SUBMIT_SILENCE_S))
 
     async def task_env(
         self,

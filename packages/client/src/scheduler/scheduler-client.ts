@@ -26,6 +26,7 @@ import {
   RunPolicy,
   type RunRequest,
   RunStatus,
+  type TaskAnnouncement,
   type TaskImport,
   TaskImportReply,
 } from "@slotpool/protocol";
@@ -129,6 +130,12 @@ export class SchedulerClient {
   /** Says what will be asked for soon, so that nodes prepare it. Upload the images' blobs first. */
   announce(id: string, announcement: Announcement, signal?: AbortSignal): Promise<void> {
     const path = pathOf("announcements", id);
+    return callVoid(this.peer, { method: "PUT", path, json: announcement, signal });
+  }
+
+  /** As `announce`, for the tasks of a run that will be submitted soon. */
+  announceTasks(id: string, announcement: TaskAnnouncement, signal?: AbortSignal): Promise<void> {
+    const path = `${pathOf("announcements", id)}/tasks`;
     return callVoid(this.peer, { method: "PUT", path, json: announcement, signal });
   }
 
