@@ -1,10 +1,8 @@
 // One attempt at a rollout, step by step and stage by stage.
-import { appendFile, mkdir, writeFile } from "node:fs/promises";
+import { appendFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Readable } from "node:stream";
 import {
-  type AgentSummary,
-  type BlobSource,
   DEFAULT_TIME_LIMITS,
   HARNESS_FOLDER,
   harnessOf,
@@ -12,13 +10,8 @@ import {
   imagesOf,
   type Limit,
   modelOf,
-  type PolicySource,
-  type RolloutConfig,
   type RolloutResult,
-  type RolloutSecrets,
-  type Slot,
   SlotpoolError,
-  type Stage,
   stepsOf,
   type Task,
   type TerminationReason,
@@ -27,19 +20,20 @@ import {
 import { runAgent } from "./agents/run-agent.ts";
 import { Grading } from "./grading/modes.ts";
 import { placeTrajectory } from "./grading/place-trajectory.ts";
-import { type Grade, gradeVerdict, listed } from "./grading/reward.ts";
+import type { Grade } from "./grading/reward.ts";
 import type { Verdict, VerifierOutcome } from "./grading/verdict.ts";
 import { toolkitOf } from "./installed/programs.ts";
 import { Keeper } from "./keeping/keeper.ts";
-import { type Regrade, restore } from "./keeping/restore.ts";
+import { restore } from "./keeping/restore.ts";
 import { ModelSession } from "./model/session.ts";
-import type { Observer } from "./observer.ts";
+import type { RolloutOptions } from "./options.ts";
 import { into, textFiles } from "./placing.ts";
 import { applyCustomReward } from "./plugins/custom-reward.ts";
 import { Plugins } from "./plugins/plugins.ts";
 import { Sandboxes } from "./sandboxes.ts";
 import { fillVariables, Redactor } from "./secrets.ts";
 import { briefingOf } from "./setup/briefing.ts";
+import { Stages } from "./stages.ts";
 import {
   blameSetup,
   blameVerifier,
@@ -48,29 +42,11 @@ import {
   type Untouched,
   type Zero,
 } from "./steps/blame.ts";
-import { addSummaries, combineGrades, fallsShort, type GradedStep } from "./steps/combine.ts";
+import { addSummaries, fallsShort } from "./steps/combine.ts";
+import { gradeSteps } from "./steps/grade-steps.ts";
+import { newRun, type StepRun } from "./steps/step-run.ts";
 import type { TaskSandbox } from "./task-sandbox.ts";
 
-export interface RolloutOptions {
-  rolloutId: string;
-  slot: Slot;
-  task: Task;
-  config: RolloutConfig;
-  secrets: RolloutSecrets;
-  blobs: BlobSource;
-  /** Created if missing. It gets the trajectory and the logs. */
-  folder: string;
-  /** Abort it with a `SlotpoolError`, which becomes the result's cause. */
-  signal: AbortSignal;
-  onStage?: (stage: Stage) => void;
-  observer?: Observer;
-  policy?: PolicySource;
-  plugins?: Plugins;
-  /** Grades these files, and runs no agent. */
-  regrade?: Regrade;
-}
-
-const ZERO_REASON_FILE = "zero-reason.txt";
 const SETUP_LOG = "setup.log";
 
 const LIMIT_OF_TERMINATION: Partial<Record<TerminationReason, Limit>> = {
@@ -80,19 +56,10 @@ const LIMIT_OF_TERMINATION: Partial<Record<TerminationReason, Limit>> = {
   max_parse_errors: "parse_errors",
 };
 
-/** One step as it is run. A task with no named steps has one. */
-interface StepRun {
-  task: Task;
-  folder: string;
-  agent: AgentSummary | null;
-  timings: RolloutResult["timings"];
-}
-
 /** Finishes a step's grading. It may stop the agent's sandbox, so it waits until the agent is done. */
 type Settle = () => Promise<Verdict | Zero>;
 
 export class Attempt {
-  stage: Stage = "setup";
   readonly facts: Pick<
     RolloutResult,
     "limitsHit" | "agent" | "timings" | "imageId" | "imageContentId" | "emulated" | "steps"
@@ -104,9 +71,9 @@ export class Attempt {
   };
   readonly model: ModelSession | undefined;
   readonly keeper: Keeper;
+  readonly stages: Stages;
   readonly #sandboxes: Sandboxes;
   readonly #gradings: Grading[] = [];
-  #hasBegun = false;
   #passedSoFar = true;
 
   constructor(private readonly options: RolloutOptions) {
@@ -122,16 +89,17 @@ export class Attempt {
     const model = options.regrade ? undefined : modelOf(config.agent);
     this.model =
       model && new ModelSession({ model, apiKey: secrets.modelApiKey, rolloutId, policy });
+    this.stages = new Stages(this.facts, options.onStage);
     this.keeper = new Keeper({ slot, config, signal });
   }
 
   /** Throws when the failure is not the agent's. */
   async run(): Promise<Grade> {
     try {
-      const { task, box } = await this.#inStage("setup", () => this.#setUp());
+      const { task, box } = await this.stages.spend("setup", () => this.#setUp());
       const pending: [StepRun, Settle][] = [];
       for (const step of stepsOf(task)) {
-        const run = await this.#newRun(step);
+        const run = await newRun(step, this.options.folder);
         const { settle, isLast } = await this.#runStep(run, box, () => this.#untouched(task, step));
         pending.push([run, settle]);
         if (isLast) break;
@@ -144,22 +112,7 @@ export class Attempt {
 
   async close(): Promise<void> {
     // A grade stands even if the node is gone by now: the lease's end removes the sandbox.
-    await this.#inStage("close", () => this.#sandboxes.stop().catch(() => {}));
-  }
-
-  async #inStage<T>(stage: Stage, work: () => Promise<T>, run?: StepRun): Promise<T> {
-    if (!this.#hasBegun || stage !== this.stage) this.options.onStage?.(stage);
-    [this.stage, this.#hasBegun] = [stage, true];
-    const startMs = Date.now();
-    try {
-      return await work();
-    } finally {
-      const tookMs = Date.now() - startMs;
-      for (const { timings } of run ? [this.facts, run] : [this.facts]) {
-        const before = timings[stage] ?? { startMs, endMs: startMs };
-        timings[stage] = { ...before, endMs: before.endMs + tookMs };
-      }
-    }
+    await this.stages.spend("close", () => this.#sandboxes.stop().catch(() => {}));
   }
 
   #timeLimit(name: keyof TimeLimits, { timeLimits }: Pick<Task, "timeLimits">): number {
@@ -215,14 +168,6 @@ export class Attempt {
     await sandbox.upload("/", async () => into(HARNESS_FOLDER, archive), signal);
   }
 
-  async #newRun(task: Task): Promise<StepRun> {
-    const run = { task, folder: this.options.folder, agent: null, timings: {} };
-    if (!task.step) return run;
-    const folder = join(run.folder, "steps", task.step.name);
-    await mkdir(folder, { recursive: true });
-    return { ...run, folder };
-  }
-
   async #runStep(
     run: StepRun,
     ready: TaskSandbox,
@@ -232,7 +177,7 @@ export class Attempt {
     let box = ready;
     let instruction: string;
     try {
-      instruction = await this.#inStage("setup", () => this.#begin(run, box), run);
+      instruction = await this.stages.spend("setup", () => this.#begin(run, box), run);
     } catch (error) {
       if (!isSetupFault(error) || this.facts.agent === null) throw error;
       const settle = (): Promise<Zero> =>
@@ -241,14 +186,18 @@ export class Attempt {
           { hasActed: this.#hasActed(), passedSoFar: this.#passedSoFar },
           untouched,
         );
-      return { settle: () => this.#inStage("setup", settle, run), isLast: true };
+      return { settle: () => this.stages.spend("setup", settle, run), isLast: true };
     }
 
     if (regrade) {
       box = await restore(ready, regrade, this.#sandboxes);
       this.facts.agent = run.agent = regrade.agent;
     } else {
-      const zero = await this.#inStage("agent", () => this.#runAgent(run, box, instruction), run);
+      const zero = await this.stages.spend(
+        "agent",
+        () => this.#runAgent(run, box, instruction),
+        run,
+      );
       if (zero) return { settle: async () => zero, isLast: true };
     }
 
@@ -258,7 +207,7 @@ export class Attempt {
       await this.keeper.beforeGrading(box);
       return grading.begin(box, { isLastStep: this.#isLastStep(run.task) });
     };
-    const early = await this.#inStage("verify", collect, run);
+    const early = await this.stages.spend("verify", collect, run);
     const settle = async (): Promise<Verdict | Zero> => {
       const outcome = early ?? (await grading.finish());
       if (outcome.kind === "verdict") return outcome;
@@ -271,7 +220,7 @@ export class Attempt {
       return blameVerifier(outcome, said ?? (await control.finish()), this.#hasActed());
     };
     const isLast = early && (early.kind !== "verdict" || fallsShort(run.task, early.own.rewards));
-    return { settle: () => this.#inStage("verify", settle, run), isLast: isLast ?? false };
+    return { settle: () => this.stages.spend("verify", settle, run), isLast: isLast ?? false };
   }
 
   async #placeTrajectory(box: TaskSandbox, { folder }: StepRun): Promise<void> {
@@ -367,39 +316,9 @@ export class Attempt {
       if (outcome.kind === "zero" || fallsShort(run.task, outcome.own.rewards)) break;
       this.#passedSoFar &&= outcome.own.reward >= 1;
     }
-    return this.#inStage("reward", async () => {
-      const grade = await this.#gradeAll(task, outcomes);
+    return this.stages.spend("reward", async () => {
+      const grade = await gradeSteps(task, outcomes, this.options.config, this.facts);
       return applyCustomReward({ ...this.options, agent: this.facts.agent }, grade);
     });
-  }
-
-  async #gradeAll(task: Task, outcomes: readonly [StepRun, Verdict | Zero][]): Promise<Grade> {
-    const steps: GradedStep[] = [];
-    for (const [run, outcome] of outcomes) {
-      const grade = await this.#grade(run, outcome);
-      const name = run.task.step?.name;
-      if (name === undefined) return grade;
-      steps.push({ name, grade });
-      const rewards = outcome.kind === "zero" ? {} : listed(outcome.own.rewards);
-      const { reward, zeroReason } = grade;
-      const result = { name, reward, rewards, zeroReason, agent: run.agent, timings: run.timings };
-      this.facts.steps = [...(this.facts.steps ?? []), result];
-    }
-    return combineGrades(steps, stepsOf(task).length, task.stepReward);
-  }
-
-  async #grade({ agent, folder }: StepRun, outcome: Verdict | Zero): Promise<GradedStep["grade"]> {
-    if (outcome.kind === "verdict") {
-      const { rewardFunction } = this.options.config;
-      return gradeVerdict(outcome, rewardFunction, agent?.maxParallelToolCalls ?? 0);
-    }
-    await writeFile(join(folder, ZERO_REASON_FILE), `${outcome.reason}\n`);
-    return {
-      reward: 0,
-      passed: false,
-      evaluation: null,
-      rewardFile: ZERO_REASON_FILE,
-      zeroReason: outcome.reason,
-    };
   }
 }

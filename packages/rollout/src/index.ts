@@ -1,11 +1,11 @@
 export type { AgentApi } from "./agents/module/api.ts";
-export type { RolloutOptions } from "./attempt.ts";
 export { programOf } from "./installed/programs.ts";
 export { openTaskSandbox } from "./keeping/open-sandbox.ts";
 export { checkModel } from "./model/check-model.ts";
 export { costOf } from "./model/cost.ts";
 export { ModelSession } from "./model/session.ts";
 export { type ModelCall, Observer } from "./observer.ts";
+export type { RolloutOptions } from "./options.ts";
 export type { RewardInput } from "./plugins/custom-reward.ts";
 export { Plugins } from "./plugins/plugins.ts";
 export { runRollout } from "./run-rollout.ts";

@@ -1,6 +1,7 @@
 import { mkdir } from "node:fs/promises";
 import { failedResult, RESULT_FORMAT_VERSION, type RolloutResult } from "@slotpool/protocol";
-import { Attempt, type RolloutOptions } from "./attempt.ts";
+import { Attempt } from "./attempt.ts";
+import type { RolloutOptions } from "./options.ts";
 import { Redactor } from "./secrets.ts";
 
 /**
@@ -22,7 +23,7 @@ export async function runRollout(options: RolloutOptions): Promise<RolloutResult
     await attempt.model?.save(folder);
     outcome = { version: RESULT_FORMAT_VERSION, ...grade, failure: null };
   } catch (error) {
-    outcome = failedResult(attempt.stage, signal.aborted ? signal.reason : error);
+    outcome = failedResult(attempt.stages.current, signal.aborted ? signal.reason : error);
   }
   await attempt.close();
   const model = attempt.model?.use();
