@@ -9,6 +9,8 @@ const SPARE_BYTES = 96 * 1024 * 1024;
 /** A larger heap has room enough. */
 const MAX_HEAP_BYTES = 256 * 1024 * 1024;
 const QUIET_MS = 1000;
+/** With less, the two ends of a transfer take turns at waiting for each other. */
+const BUFFERED_BYTES = 2 * 1024 * 1024;
 
 let notedBytes = 0;
 let restoring: NodeJS.Timeout | undefined;
@@ -28,9 +30,10 @@ export function noteSpent(bytes: number): void {
   }, QUIET_MS).unref();
 }
 
-/** A `PassThrough` that notes its bytes as spent. */
+/** A `PassThrough` for one hop of a transfer, which notes its bytes as spent. */
 export function notingSpent(): Transform {
   return new Transform({
+    readableHighWaterMark: BUFFERED_BYTES,
     transform(chunk: Buffer, _encoding, done) {
       noteSpent(chunk.length);
       done(null, chunk);

@@ -16,7 +16,7 @@ const TYPE_BITS = 0x8f280000;
 const gathering = new Agent({
   keepAlive: true,
   timeout: 5000,
-  writableHighWaterMark: 4 * 1024 * 1024,
+  writableHighWaterMark: 2 * 1024 * 1024,
 } as AgentOptions);
 
 export interface PathStat {
