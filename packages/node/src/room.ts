@@ -37,6 +37,8 @@ interface Parts {
 }
 
 export const isAlive = ({ container }: Occupant): boolean => !container.signal.aborted;
+export const isHeld = (occupant: Occupant): boolean =>
+  occupant.grant !== undefined && isAlive(occupant);
 
 /** What containers that cannot be removed leave of a capacity. Undefined if that is nothing. */
 export function capacityBeside(
@@ -81,7 +83,7 @@ export class Room {
     const held = [...(wanted.held ?? [])];
     const unheld: Resources[] = [];
     for (const occupant of this.all().filter(counts)) {
-      (occupant.grant && isAlive(occupant) ? held : unheld).push(occupant.resources);
+      (isHeld(occupant) ? held : unheld).push(occupant.resources);
     }
     unheld.push(...(wanted.warm ?? []));
     return limitExceeded(capacity, [...held, ...unheld.slice(spareSlots)]);

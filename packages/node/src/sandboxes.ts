@@ -16,7 +16,7 @@ import { Health, type HealthOptions } from "./health/health.ts";
 import { LABELS } from "./labels.ts";
 import type { NodeLogger } from "./logger.ts";
 import type { Reaper } from "./reaper.ts";
-import { isAlive, type Launch, type Occupant, Room } from "./room.ts";
+import { isAlive, isHeld, type Launch, type Occupant, Room } from "./room.ts";
 import {
   type Launched,
   Launcher,
@@ -166,6 +166,9 @@ export class Sandboxes {
       const begun = await this.#begin(grant, start, scope.signal);
       occupant = begun.occupant;
       const launched = await abortable(begun.launched, scope.signal);
+      if (begun.wasWarm) {
+        await abortable(this.#launcher.wake(occupant.container, launched.record), scope.signal);
+      }
       launched.record.startId = startId;
       const sandbox = this.#sandboxOf(launched, grant, lease);
       await abortable(journal.saveSandbox(grant, launched.record), scope.signal);
@@ -280,7 +283,10 @@ export class Sandboxes {
     try {
       for (;;) {
         waiting.signal.throwIfAborted();
-        const isClear = this.#occupantsOf(grant).length === 0;
+        // One from a spare slot needs room beside those that are held, whatever was granted.
+        const isClear =
+          this.#occupantsOf(grant).length === 0 &&
+          !this.#room.lacking({ held: [resources] }, isHeld);
         const warm = mayBeWarm && isClear ? this.warm.take(spec, resources) : undefined;
         if (warm) {
           this.#assign(warm.occupant, grant, lease);

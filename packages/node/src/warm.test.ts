@@ -1,4 +1,4 @@
-import { totalmem } from "node:os";
+import { availableParallelism, totalmem } from "node:os";
 import type { Prospect } from "@slotpool/protocol";
 import { imageKeyOf, SlotpoolError, sandboxKeyOf } from "@slotpool/protocol";
 import { expect, onTestFinished, test, vi } from "vitest";
@@ -79,16 +79,24 @@ test("warm sandboxes stay within the node's slots, and give way to real demand",
   ]);
 });
 
-test("spare slots keep sandboxes warm on a node whose slots and memory are all held", async () => {
+test("spare slots keep sandboxes warm on a full node, which still runs no more than fits", async () => {
   const memoryMiB = 256;
   const memoryOvercommit = (1.5 * memoryMiB * 2 ** 20) / totalmem();
-  const settings = { slots: 1, spareSlots: 1, memoryOvercommit };
+  const settings = { slots: 2, spareSlots: 1, warmSlots: 1, memoryOvercommit };
   const { node, start, wasWarm, warmCount } = await openWarmNode(settings);
   const first = await start(0, {}, "t", { memoryMiB });
   const wanted = { ...prospectOf(5), resources: { memoryMiB } };
   node.expect([wanted]);
   await expect.poll(() => containersOf(node.id)).toHaveLength(2);
-  expect([warmCount(), node.state().capacity.slots]).toEqual([1, 1]);
+  expect([warmCount(), node.state().capacity.slots]).toEqual([1, 2]);
+
+  const tooMany = start(1, {}, "t", { memoryMiB });
+  await expect.poll(warmCount).toBe(0);
+  expect((await run(first, "true")).exitCode).toBe(0);
+  expect(wasWarm).toEqual([false]);
+  await node.endLease("lease-2");
+  await expect(tooMany).rejects.toMatchObject({ code: "lease_ended" });
+  await expect.poll(warmCount).toBe(1);
 
   await first.stop();
   await start(0, {}, "t", { memoryMiB });
@@ -96,6 +104,20 @@ test("spare slots keep sandboxes warm on a node whose slots and memory are all h
   await start(0, { workdir: "/other" }, "t", { memoryMiB });
   expect(wasWarm).toEqual([false, true, false]);
   expect([warmCount(), (await containersOf(node.id)).length]).toEqual([1, 2]);
+});
+
+test("a warm sandbox that is taken moves to the core that has come free", async () => {
+  const { node, start, wasWarm } = await openWarmNode({ slots: 2, spareSlots: 1 });
+  // Half of the cores each, or as near as that goes.
+  const resources = { cpus: Math.floor(availableParallelism() / 2) };
+  const coresOf = async (sandbox) => (await run(sandbox, "taskset -cp $$ | cut -d: -f2")).stdout;
+  const first = await start(0, {}, "t", resources);
+  await start(1, {}, "t", resources);
+  node.expect([{ ...prospectOf(1), resources }]);
+  await expect.poll(() => containersOf(node.id)).toHaveLength(3);
+  const next = await start(1, {}, "t", resources);
+  expect(wasWarm).toEqual([false, false, true]);
+  expect(await coresOf(next)).not.toBe(await coresOf(first));
 });
 
 test("a prospect with no count gets its image, and one that cannot start is not tried again at once", async () => {

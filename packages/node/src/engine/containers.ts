@@ -183,6 +183,12 @@ export async function startContainer(engine: Engine, name: string): Promise<void
   );
 }
 
+export async function moveToCores(engine: Engine, name: string, cores: number[]): Promise<void> {
+  await engine.call("move a container to other cores", (docker, abortSignal) =>
+    docker.getContainer(name).update({ CpusetCpus: cores.join(","), abortSignal }),
+  );
+}
+
 /** Undefined if there is no such container. */
 export async function inspectContainer(
   engine: Engine,

@@ -1,3 +1,6 @@
+/** Sums of fractions of a CPU are not exact. */
+const ROUNDING = 1e-6;
+
 /** Some cores, which count as loaded until this is disposed of. */
 export interface CoreSet extends Disposable {
   /** Empty for all of them. */
@@ -21,11 +24,14 @@ export class Cores {
     return this.#loads.size > 0 && Number.isInteger(cpus);
   }
 
-  take(cpus: number): CoreSet {
+  /** Of cores with equal loads, the `preferred` come first. */
+  take(cpus: number, preferred: readonly number[] = []): CoreSet {
     const count = Math.ceil(cpus);
-    const byLoad = count < this.#loads.size ? [...this.#loads].sort((a, b) => a[1] - b[1]) : [];
-    const ids = byLoad.slice(0, count).map(([id]) => id);
-    return this.hold(ids, cpus);
+    const rank = ([id, load]: [number, number]): number =>
+      preferred.includes(id) ? load - ROUNDING : load;
+    const cores = count < this.#loads.size ? [...this.#loads] : [];
+    const ids = cores.sort((a, b) => rank(a) - rank(b)).map(([id]) => id);
+    return this.hold(ids.slice(0, count), cpus);
   }
 
   hold(ids: number[], cpus: number): CoreSet {

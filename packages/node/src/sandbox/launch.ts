@@ -16,6 +16,7 @@ import { makeFolders } from "../engine/archives.ts";
 import {
   type ContainerSpec,
   createContainer,
+  moveToCores,
   type Placement,
   startContainer,
 } from "../engine/containers.ts";
@@ -30,8 +31,9 @@ import type { ServiceGroup } from "../services/group.ts";
 import { Layout, type LayoutRequest } from "../services/layout.ts";
 import { startInOrder } from "../services/start-order.ts";
 import type { Toolkits } from "../toolkits/toolkits.ts";
+import { onAbort } from "../util/waits.ts";
 import type { Container } from "./container.ts";
-import type { Cores } from "./cores.ts";
+import type { CoreSet, Cores } from "./cores.ts";
 import type { DiskQuotas } from "./disk-quotas.ts";
 import idle from "./idle.sh?raw";
 import { canChangeNetwork, type PrivilegePolicy } from "./privileges.ts";
@@ -147,7 +149,7 @@ export class Launcher {
       toolkitVolume: request.toolkitVolume,
       privileges,
     };
-    const cores = await this.#create(container, layout?.specs(alone) ?? [alone], limits.cpus);
+    const cores = await this.#create(container, layout?.specs(alone) ?? [alone], request);
     container.wasCreated = true;
     if (snapshot) {
       await snapshots.restoreVolumes(snapshot, container);
@@ -181,11 +183,31 @@ export class Launcher {
     };
   }
 
+  /** A warm sandbox is no load, and its cores may have become busy since. So it chooses again. */
+  async wake(container: Container, { cores: own }: SandboxRecord): Promise<void> {
+    if (!own) return;
+    const { cores } = this.parts;
+    let set = cores.take(own.cpus, own.ids);
+    try {
+      if (set.ids.some((id) => !own.ids.includes(id))) {
+        await moveToCores(container.engine, container.name, set.ids);
+        own.ids = set.ids;
+      }
+    } catch (error) {
+      if (wasUnanswered(error)) throw error;
+      // Not every runtime can move a container.
+      set[Symbol.dispose]();
+      set = cores.hold(own.ids, own.cpus);
+    } finally {
+      loadWhileAlive(container, set);
+    }
+  }
+
   /** Takes again what a sandbox from before a restart had of the node. */
   resume(container: Container, { image, cores }: SandboxRecord, network?: Attachment): void {
     container.wasCreated = true;
     if (image !== undefined) container.keep(this.parts.images.pin(image));
-    if (cores) container.keep(this.parts.cores.hold(cores.ids, cores.cpus));
+    if (cores) loadWhileAlive(container, this.parts.cores.hold(cores.ids, cores.cpus));
     if (network) container.useNetwork(network);
   }
 
@@ -261,19 +283,26 @@ export class Launcher {
   async #create(
     container: Container,
     specs: ContainerSpec[],
-    cpus: number,
+    request: LaunchRequest,
     mayRepeat = true,
   ): Promise<number[]> {
     const { cores } = this.parts;
-    const { ids } = container.keep(cores.take(cpus));
+    const set = cores.take(request.limits.cpus);
+    const { ids } = set;
+    if (request.leaseId === undefined) set[Symbol.dispose]();
+    else loadWhileAlive(container, set);
     try {
       for (const spec of specs) await createContainer(container.engine, { ...spec, cores: ids });
       return ids;
     } catch (error) {
       if (!mayRepeat || !cores.learnFrom(messageOf(error))) throw error;
-      return this.#create(container, specs, cpus, false);
+      return this.#create(container, specs, request, false);
     }
   }
+}
+
+function loadWhileAlive(container: Container, cores: CoreSet): void {
+  onAbort(container.signal, () => cores[Symbol.dispose]());
 }
 
 const networkRequestOf = ({ id, spec }: LaunchRequest): AttachRequest => ({
