@@ -1,4 +1,5 @@
-import type { RolloutResult } from "@slotpool/protocol";
+import { API_KEY_HEADER, keyToSend, type RolloutResult } from "@slotpool/protocol";
+import { API_KEY } from "../lib/daemons.ts";
 import { repeat } from "../lib/measure.ts";
 import type { Context, Figure, Row, Series } from "../lib/row.ts";
 import { ratio } from "../lib/statistics.ts";
@@ -6,7 +7,8 @@ import { composeBoxes } from "../peers/compose.ts";
 import { BASE_IMAGE } from "../peers/contender.ts";
 import { expectPassed, startFarm, startUp, uploadTasks } from "./farm.ts";
 
-const TASKS = 25;
+/** At least 200 rollouts follow the first wave. */
+const TASKS = 27;
 const GROUP = 8;
 const AT_ONCE = 12;
 const SPARE_SLOTS = 6;
@@ -15,8 +17,21 @@ const FEW_TASKS = 6;
 /** Takes 2 to 4 seconds. */
 const WORK = "sleep $((2 + RANDOM % 2)).$((RANDOM % 10)) && touch /done";
 
-/** Each rollout's wait in a new pool, in the order of their grants. */
-async function ourWaitsMs(context: Context, spareSlots: number): Promise<number[]> {
+interface OurRun {
+  /** Each rollout's, in the order of their grants. */
+  waitsMs: number[];
+  /** How many of them took a warm sandbox. */
+  hits: number;
+}
+
+async function warmStarts(nodeUrl: string): Promise<number> {
+  const headers = { [API_KEY_HEADER]: keyToSend(API_KEY) };
+  const reply = await fetch(`${nodeUrl}/metrics`, { headers });
+  if (!reply.ok) throw new Error(`The node's metrics answered ${reply.status}.`);
+  return Number(/start_seconds_count\{.*warm="true".*\} (\d+)/.exec(await reply.text())?.[1] ?? 0);
+}
+
+async function ourRun(context: Context, spareSlots: number): Promise<OurRun> {
   context.say(`slotpool, with ${spareSlots} spare slots`);
   const farm = await startFarm(context, AT_ONCE, spareSlots);
   const tasks = await uploadTasks(context, farm, context.scaled(TASKS, 3), WORK);
@@ -28,12 +43,14 @@ async function ourWaitsMs(context: Context, spareSlots: number): Promise<number[
   for await (const step of farm.client.follow("warming")) {
     results.push(...step.results.map(({ result }) => result));
   }
+  const hits = await warmStarts(farm.node.url);
   await farm.stop();
   results.forEach(expectPassed);
-  return results
+  const waitsMs = results
     .map(startUp)
     .sort((a, b) => a.startMs - b.startMs)
     .map(({ startMs, endMs }) => endMs - startMs);
+  return { waitsMs, hits };
 }
 
 async function composeWaitsMs(context: Context): Promise<number[]> {
@@ -60,8 +77,8 @@ export const warmingRow: Row = {
   async run(context) {
     // A pool cannot pause its queue for another's turn, so Compose runs before and after.
     const before = context.hasPeers ? await composeWaitsMs(context) : [];
-    const full = await ourWaitsMs(context, 0);
-    const spare = await ourWaitsMs(context, SPARE_SLOTS);
+    const full = await ourRun(context, 0);
+    const spare = await ourRun(context, SPARE_SLOTS);
     const after = context.hasPeers ? await composeWaitsMs(context) : [];
 
     const compose = [before, after].flatMap(laterWaves);
@@ -69,7 +86,7 @@ export const warmingRow: Row = {
       { name, unit: "ms", samples: runs.flatMap(laterWaves) },
       { name: `${name}, cold`, unit: "ms", samples: runs.flatMap((run) => run.slice(0, AT_ONCE)) },
     ];
-    const lead = (name: string, waitsMs: number[]): Figure => ({
+    const lead = (name: string, { waitsMs }: OurRun): Figure => ({
       name: `as fast as Compose, ${name}`,
       value: ratio(compose, laterWaves(waitsMs)),
       unit: "times",
@@ -77,13 +94,17 @@ export const warmingRow: Row = {
     });
     return {
       series: [
-        ...seriesOf(`slotpool, ${SPARE_SLOTS} spare slots`, spare),
-        ...seriesOf("slotpool, no spare slots", full),
+        ...seriesOf(`slotpool, ${SPARE_SLOTS} spare slots`, spare.waitsMs),
+        ...seriesOf("slotpool, no spare slots", full.waitsMs),
         ...seriesOf("Compose", before, after),
       ],
       figures: [
         lead(`on a full pool with \`--spare-slots ${SPARE_SLOTS}\``, spare),
         lead("on a full pool with no spare slots, the default", full),
+      ],
+      notes: [
+        `Of ${full.waitsMs.length} starts, ${spare.hits} were warm with spare slots, and ` +
+          `${full.hits} without.`,
       ],
     };
   },
