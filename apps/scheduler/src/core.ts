@@ -40,6 +40,3 @@ export interface Poll {
   /** Ends the wait early, with an answer. */
   hurry?: AbortSignal;
 }
-
-/** The one tenant whose leases and runs a caller may reach, or null for every tenant's. */
-export type Scope = string | null;

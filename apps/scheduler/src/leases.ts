@@ -7,9 +7,10 @@ import {
 import type { z } from "zod";
 import { recentLeaseHint } from "./ahead/lease-hints.ts";
 import { BOUNDS, MAX_LEASE_LIFE_MS } from "./bounds.ts";
-import type { Core, Poll, Scope } from "./core.ts";
+import type { Core, Poll } from "./core.ts";
 import { type Demand, encodeDemand, grantOf } from "./plan/demand.ts";
 import type { ReplyOf } from "./redis/scripts.ts";
+import type { Scope } from "./scope.ts";
 
 /** A lease's own terms, where they are not the pool's. Those of its first asking stand. */
 export interface LeaseLife {

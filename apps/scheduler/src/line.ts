@@ -1,7 +1,8 @@
 import type { LineStatus } from "@slotpool/protocol";
-import type { Core, Scope } from "./core.ts";
+import type { Core } from "./core.ts";
 import { decodeDemand } from "./plan/demand.ts";
 import { inOrder } from "./plan/plan-line.ts";
+import type { Scope } from "./scope.ts";
 
 const ENTRIES_READ = 1000;
 

@@ -1,7 +1,7 @@
 import type { RenewalReply } from "@slotpool/protocol";
 import { BOUNDS } from "./bounds.ts";
-import type { Scope } from "./core.ts";
 import type { Database } from "./redis/database.ts";
+import type { Scope } from "./scope.ts";
 
 /** Less than an ended lease's id stays spent, so no id that is remembered can be another lease's. */
 const MEMORY_MS = 0.8 * BOUNDS.endedLeaseMs;

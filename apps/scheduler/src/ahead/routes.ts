@@ -3,9 +3,10 @@ import { ownTenant, type Server } from "@slotpool/service";
 import { z } from "zod";
 import type { BlobOwners } from "../access/blob-owners.ts";
 import { BOUNDS } from "../bounds.ts";
-import type { Core, Scope } from "../core.ts";
+import type { Core } from "../core.ts";
 import { MIB } from "../routes/shapes.ts";
 import { refuseUnknownKeys } from "../routes/unknown-keys.ts";
+import type { Scope } from "../scope.ts";
 import { announcementOf } from "./batch.ts";
 
 const PATH = "/v1/announcements/:announcementId";

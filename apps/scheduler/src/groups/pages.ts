@@ -9,8 +9,9 @@ import {
   SlotpoolError,
 } from "@slotpool/protocol";
 import pLimit from "p-limit";
-import type { Core, Poll, Scope } from "../core.ts";
+import type { Core, Poll } from "../core.ts";
 import { followRun, statusOf } from "../runs/runs.ts";
+import type { Scope } from "../scope.ts";
 import { checkStoreWorks } from "../store-id.ts";
 import { isStale } from "./judge.ts";
 import type { Ledger } from "./ledger.ts";

@@ -11,7 +11,7 @@ import {
 } from "@slotpool/protocol";
 import type { Records } from "@slotpool/store";
 import pLimit from "p-limit";
-import type { Scope } from "../core.ts";
+import type { Scope } from "../scope.ts";
 
 const PREFIX = "snapshots/";
 const RECORD_KEY = /^snapshots\/(snap-\w+)\.until\.(\d+)\.of\.(.+)$/;

@@ -11,8 +11,9 @@ import { callerSignal, type Server } from "@slotpool/service";
 import pLimit from "p-limit";
 import { z } from "zod";
 import type { BlobOwners } from "../access/blob-owners.ts";
-import type { Core, Scope } from "../core.ts";
+import type { Core } from "../core.ts";
 import { MIB, WaitMs } from "../routes/shapes.ts";
+import type { Scope } from "../scope.ts";
 import type { ImportRequest } from "./messages.ts";
 
 /** Longer than any poll waits. An import that nobody has asked for since is given up. */

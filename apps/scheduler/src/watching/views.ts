@@ -16,11 +16,12 @@ import {
 } from "@slotpool/protocol";
 import { readStory, unpackFolder } from "@slotpool/store";
 import pLimit from "p-limit";
-import type { Core, Scope } from "../core.ts";
+import type { Core } from "../core.ts";
 import { poolStatus } from "../nodes.ts";
 import { list } from "../redis/script.ts";
 import type { Layout } from "../runs/layout.ts";
 import { runStatus } from "../runs/runs.ts";
+import type { Scope } from "../scope.ts";
 import { readHolders, readRunning, watchRollout } from "./scripts.ts";
 
 /** A runner sends an attempt's progress for this long after somebody last asked for it. */
