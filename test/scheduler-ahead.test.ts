@@ -73,6 +73,10 @@ test("announced tasks go to the nodes that could run them, as their rollouts wil
   await expect(announce({ tasks: Array(1025).fill(closed) })).rejects.toThrow("at most 1024");
   const large = taskOf("large", { A: "a".repeat(2000) });
   await expect(announce({ tasks: Array(600).fill(large) })).rejects.toThrow("Announce fewer");
+
+  await rig.client.withdraw("a");
+  await rig.client.submitRun("r", { config, groups: [{ task: taskOf("queued"), rollouts: 2 }] });
+  await wishesOf(rig, "n1", capacity).toEqual(["queued image"]);
 });
 
 test("leases and rollouts go to warm sandboxes, images and the networks that they need", async () => {

@@ -34,10 +34,14 @@ export const TaskAnnouncement = Announcement.omit({ prospects: true }).extend({
 });
 export type TaskAnnouncement = z.input<typeof TaskAnnouncement>;
 
-/** What `count` rollouts of a task will start. A secret is filled in too late to start ahead. */
-export function prospectOf(task: Task, count = 1): Prospect {
+/**
+ * What `count` rollouts of a task will start. It is the image alone if the sandbox has a secret,
+ * which is filled in too late, or must mount an installed agent's toolkit.
+ */
+export function prospectOf(task: Task, count = 1, config?: Pick<RolloutConfig, "agent">): Prospect {
   const { image, resources, sandbox, timeLimits } = task;
   const hasTemplate = Object.values(sandbox.env ?? {}).some((value) => parseTemplate(value));
   const { setupMs } = timeLimits;
-  return { image, resources, sandbox: hasTemplate ? undefined : sandbox, setupMs, count };
+  const isImageAlone = hasTemplate || config?.agent.kind === "installed";
+  return { image, resources, sandbox: isImageAlone ? undefined : sandbox, setupMs, count };
 }

@@ -18,11 +18,8 @@ export function announcementOf({
   config,
   ttlMs,
 }: z.output<typeof TaskAnnouncement>): z.output<typeof Announcement> {
-  // An installed agent's sandbox mounts a toolkit, so one that was started without is of no use.
-  const isImageAlone = config?.agent.kind === "installed";
   const prospects = tasks.map((task) => ({
-    ...prospectOf(task, rollouts),
-    ...(isImageAlone && { sandbox: undefined }),
+    ...prospectOf(task, rollouts, config),
     ...(config && { setupMs: setupMsOf(task, config) }),
     requires: requirementsOf(task, requires),
   }));

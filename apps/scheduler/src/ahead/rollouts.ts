@@ -1,13 +1,14 @@
 import { prospectOf, type Task } from "@slotpool/protocol";
 import type { Wants } from "../plan/wants.ts";
-import type { Manifests } from "../runs/manifests.ts";
+import type { Manifest, Manifests } from "../runs/manifests.ts";
 import { type Hint, hintFor } from "./hints.ts";
 
 /** Lives as long as the task's manifest is cached. */
 const hints = new WeakMap<Task, Hint | undefined>();
 
-export function hintOfTask(task: Task): Hint | undefined {
-  if (!hints.has(task)) hints.set(task, hintFor(prospectOf(task), task.resources));
+export function hintOfTask(task: Task, { request }: Manifest): Hint | undefined {
+  if (!hints.has(task))
+    hints.set(task, hintFor(prospectOf(task, 1, request.config), task.resources));
   return hints.get(task);
 }
 
@@ -19,8 +20,8 @@ export function wantsOfRollout(
   ticketId: string,
   rollout: number,
 ): Wants | undefined {
-  const layout = manifests.peek(runOfTicket(ticketId))?.layout;
-  return layout && rollout < layout.total
-    ? hintOfTask(layout.locate(rollout).task)?.wants
+  const manifest = manifests.peek(runOfTicket(ticketId));
+  return manifest && rollout < manifest.layout.total
+    ? hintOfTask(manifest.layout.locate(rollout).task, manifest)?.wants
     : undefined;
 }

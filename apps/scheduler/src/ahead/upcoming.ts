@@ -6,8 +6,7 @@ import { normalize } from "../plan/requirements.ts";
 import { decodeWants } from "../plan/wants.ts";
 import type { Database } from "../redis/database.ts";
 import type { LaneRecord, ReplyOf } from "../redis/scripts.ts";
-import type { Layout } from "../runs/layout.ts";
-import type { Manifests } from "../runs/manifests.ts";
+import type { Manifest, Manifests } from "../runs/manifests.ts";
 import { type Hint, hintFor } from "./hints.ts";
 import type { Upcoming } from "./plan-ahead.ts";
 import { hintOfTask, runOfTicket } from "./rollouts.ts";
@@ -57,11 +56,11 @@ export class UpcomingReader {
     expectations,
     depth,
   }: ReplyOf<"readUpcoming">): Promise<Lane<Hinted>[]> {
-    const layouts = new Map<string, Layout | undefined>();
+    const manifests = new Map<string, Manifest | undefined>();
     for (const [runId, createdAtMs] of Object.entries(runs)) {
       // A run whose manifest cannot be read fails where it is claimed, and must not stop the others.
       const manifest = await this.manifests.get({ runId, createdAtMs }).catch(() => undefined);
-      layouts.set(runId, manifest?.layout);
+      manifests.set(runId, manifest);
     }
     const hints = new Map(
       Object.entries(expectations).map(([wants, json]) => [
@@ -74,7 +73,7 @@ export class UpcomingReader {
       const hinted = entries.flatMap(({ wants = "", ...entry }) =>
         demand.kind === "lease"
           ? { ...entry, hint: hints.get(wants) }
-          : groupsOn(entry, layouts.get(runOfTicket(entry.id)), depth),
+          : groupsOn(entry, manifests.get(runOfTicket(entry.id)), depth),
       );
       return { id, demand, entries: hinted };
     });
@@ -84,15 +83,15 @@ export class UpcomingReader {
 /** Cuts the first `depth` rollouts of a ticket into an entry for each group. */
 function groupsOn(
   ticket: Omit<LaneRecord["entries"][number], "wants">,
-  layout: Layout | undefined,
+  manifest: Manifest | undefined,
   depth: number,
 ): Hinted[] {
   const groups: Hinted[] = [];
   const last = Math.min(ticket.stop, ticket.next + depth);
-  for (let { next } = ticket; layout && next < last; ) {
-    const { task, left } = layout.locate(next);
+  for (let { next } = ticket; manifest && next < last; ) {
+    const { task, left } = manifest.layout.locate(next);
     const stop = Math.min(next + left, last);
-    groups.push({ ...ticket, next, stop, hint: hintOfTask(task) });
+    groups.push({ ...ticket, next, stop, hint: hintOfTask(task, manifest) });
     next = stop;
   }
   return groups;

@@ -59,7 +59,12 @@ export function runLeased(
     const tasks = groups.map(({ task }) => task);
     const announcing =
       leasing.announcer &&
-      announceComing(leasing.announcer, tasks, { tenant, requires }, over.signal);
+      announceComing(
+        leasing.announcer,
+        tasks,
+        { tenant, requires, config: session.settings.rollout },
+        over.signal,
+      );
     try {
       await running;
     } finally {
@@ -145,7 +150,7 @@ async function attemptOnce(
         requires,
         resources: task.resources,
         label: trial.uid,
-        expects: prospectOf(task),
+        expects: prospectOf(task, 1, settings.rollout),
       },
       { signal, onWait: ({ reason }) => progress.waiting(reason) },
     );

@@ -1,7 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SchedulerClient } from "@slotpool/client";
-import { type Announcement, type Prospect, prospectOf, type Task } from "@slotpool/protocol";
+import {
+  type Announcement,
+  type Prospect,
+  prospectOf,
+  type RolloutConfig,
+  type Task,
+} from "@slotpool/protocol";
 
 /** Each is packed and uploaded before its turn. */
 const TASKS_AHEAD = 16;
@@ -25,7 +31,7 @@ export interface ComingTask {
 export async function announceComing(
   announcer: Announcer,
   tasks: readonly ComingTask[],
-  terms: Pick<Announcement, "tenant" | "requires">,
+  { config, ...terms }: Pick<Announcement, "tenant" | "requires"> & { config?: RolloutConfig },
   signal: AbortSignal,
   intervalMs = INTERVAL_MS,
 ): Promise<void> {
@@ -44,7 +50,7 @@ export async function announceComing(
       for (const each of coming) {
         if (signal.aborted || unpackable.has(each)) continue;
         const task = await each.pack().catch(() => void unpackable.add(each));
-        if (task && each.unbegun > 0) prospects.push(prospectOf(task, each.unbegun));
+        if (task && each.unbegun > 0) prospects.push(prospectOf(task, each.unbegun, config));
       }
       said = { counts, atMs: performance.now() };
       if (prospects.length > 0) {
