@@ -140,7 +140,8 @@ class Cluster:
 
     def node_metric(self, series):
         """The value of the first series that matches that pattern, or 0."""
-        text = self.request("GET", "/metrics", self.node_proxy.url).text
+        # Not through the proxy, where tests look for a key that the client should not send.
+        text = self.request("GET", "/metrics", f"http://127.0.0.1:{self.node_proxy.target}").text
         found = re.search(rf"^slotpool_node_{series}\S* (\S+)$", text, re.MULTILINE)
         return float(found[1]) if found else 0
 
