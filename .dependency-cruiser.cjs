@@ -3,7 +3,7 @@ const { builtinModules } = require("node:module");
 
 const TEST = "(^test/|\\.test\\.ts$)";
 const WORKSPACE = "^(apps|packages)/";
-const PURE_BUILTINS = ["buffer", "crypto", "events", "path", "stream", "url", "util", "v8"];
+const PURE_BUILTINS = ["buffer", "crypto", "events", "path", "stream", "url", "util"];
 const impureBuiltins = builtinModules.filter((name) => !PURE_BUILTINS.includes(name.split("/")[0]));
 
 const rule = (name, comment, from, to) => ({

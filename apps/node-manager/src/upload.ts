@@ -1,5 +1,5 @@
 import { finished, type Readable } from "node:stream";
-import { notingSpent, type Sandbox, SlotpoolError } from "@slotpool/protocol";
+import { type Sandbox, SlotpoolError, transferHop } from "@slotpool/protocol";
 import type { Work } from "./ledger.ts";
 
 /** The tries of one upload. They never overlap, and none follows one that succeeded. */
@@ -45,7 +45,7 @@ export class Upload implements Work {
   async #unpack(body: Readable, signal: AbortSignal): Promise<void> {
     signal.throwIfAborted();
     // A failed unpacking destroys its source. Were that the request, the error could not be sent.
-    const archive = body.pipe(notingSpent().on("error", () => {}));
+    const archive = body.pipe(transferHop().on("error", () => {}));
     signal.addEventListener("abort", () => archive.destroy(signal.reason));
     await this.sandbox.upload(this.folder, async () => archive, signal);
   }

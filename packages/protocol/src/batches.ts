@@ -1,5 +1,3 @@
-import { noteSpent } from "./spent-buffers.ts";
-
 export const BATCH_BYTES = 1024 * 1024;
 const LINGER_MS = 5;
 /** Most transfers are small, so the first block is. */
@@ -34,7 +32,6 @@ export class Batches {
   flush(): void {
     const batch = this.#block.subarray(this.#passedOn, this.#filled);
     this.discard();
-    noteSpent(batch.length);
     if (batch.length > 0) this.onBatch(batch);
   }
 

@@ -26,7 +26,7 @@ export * from "./sandbox.ts";
 export * from "./scheduler-api.ts";
 export * from "./services.ts";
 export * from "./snapshots.ts";
-export * from "./spent-buffers.ts";
 export * from "./task.ts";
 export * from "./task-import.ts";
+export * from "./transfer-hop.ts";
 export * from "./watching.ts";

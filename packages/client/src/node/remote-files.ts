@@ -4,8 +4,8 @@ import {
   type ArchiveSource,
   Done,
   messageOf,
-  notingSpent,
   SlotpoolError,
+  transferHop,
 } from "@slotpool/protocol";
 import { type Call, callStream, callVoid } from "../http.ts";
 import type { SandboxLink } from "./sandbox-link.ts";
@@ -26,7 +26,7 @@ export async function upload(
     method: "PUT",
     path: `${sandbox.path}/uploads/${randomUUID()}`,
     query: { folder },
-    stream: async () => pipeline(await archive(), notingSpent(), () => {}),
+    stream: async () => pipeline(await archive(), transferHop(), () => {}),
     timeoutMs: NO_TIMEOUT,
   };
   await sandbox.run(callerSignal, (signal) =>
@@ -43,7 +43,7 @@ export async function download(
   const downloadId = randomUUID();
   // The transfer outlives this call, so it has a scope of its own.
   const transfer = follow([callerSignal, sandbox.signal]);
-  const archive = notingSpent().on("error", () => {});
+  const archive = transferHop().on("error", () => {});
   archive.once("close", () => {
     transfer[Symbol.dispose]();
     transfer.abort();
