@@ -1,9 +1,10 @@
 import { imageKeyOf, NodeReportReply, prospectOf, sandboxKeyOf } from "@slotpool/protocol";
+import { Pool } from "@slotpool/sdk";
 import { expect, test } from "vitest";
 import { BOUNDS } from "../apps/scheduler/src/bounds.ts";
 import { callJson } from "../packages/client/src/http.ts";
 import { claimJob, runOf } from "./support/attempts.ts";
-import { nodeReport, type Rig, shortTask, startRig } from "./support/scheduler.ts";
+import { API_KEY, nodeReport, type Rig, shortTask, startRig } from "./support/scheduler.ts";
 
 const taskOf = (name: string, env = {}) =>
   shortTask(name, { image: { kind: "pull", reference: name }, sandbox: { env } });
@@ -77,6 +78,25 @@ test("announced tasks go to the nodes that could run them, as their rollouts wil
   await rig.client.withdraw("a");
   await rig.client.submitRun("r", { config, groups: [{ task: taskOf("queued"), rollouts: 2 }] });
   await wishesOf(rig, "n1", capacity).toEqual(["queued image"]);
+});
+
+test("the SDK's leases go to the nodes that warmed what it announced", async () => {
+  const rig = await startRig();
+  await using pool = new Pool({ url: rig.url, apiKey: API_KEY });
+  const nodeIds = ["n1", "n2"];
+  const capacity = { slots: 8, networks: ["public"] };
+  for (const nodeId of nodeIds) await rig.report(nodeId, capacity);
+  await pool.announceSandboxes("image", 4);
+  for (const nodeId of nodeIds) {
+    const wishes = async () =>
+      (await rig.client.reportNode(nodeReport(nodeId, rig.url, capacity))).ahead;
+    await expect.poll(wishes).toMatchObject([{ count: 2 }]);
+  }
+  const key = sandboxKeyOf({ image: { kind: "pull", reference: "image" }, resources: {} });
+  for (const nodeId of nodeIds) await rig.report(nodeId, capacity, { warm: [{ key, count: 2 }] });
+
+  await pool.lease({ slots: 4, expects: "image" });
+  expect((await pool.status()).nodes.map(({ freeSlots }) => freeSlots)).toEqual([6, 6]);
 });
 
 test("leases and rollouts go to warm sandboxes, images and the networks that they need", async () => {

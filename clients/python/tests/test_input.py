@@ -87,3 +87,9 @@ def test_the_package_builds_with_its_types(tmp_path):
     [wheel] = tmp_path.iterdir()
     names = zipfile.ZipFile(wheel).namelist()
     assert {"slotpool/py.typed", "slotpool/harbor/environment.py"} <= set(names)
+
+
+def test_a_lease_names_its_sandbox_unless_that_has_variables():
+    plain = Environment.of("image").with_options({"workdir": "/work"})
+    assert plain.expectation()["sandbox"]["workdir"] == "/work"
+    assert "sandbox" not in plain.with_options({"env": {"KEY": "hush"}}).expectation()

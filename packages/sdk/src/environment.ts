@@ -59,10 +59,10 @@ export function resolveSource(source: Source, options: Partial<Environment> = {}
   };
 }
 
-/** Variables may hold secrets, and a sandbox that is started without its own would be of no use. */
+/** The image alone, for a sandbox that nodes never warm, or whose variables may hold secrets. */
 export function expectationOf(environment: Environment): Expectation {
   const { image, resources: _resources, buildTimeoutMs: setupMs, ...spec } = environment;
-  const isImageAlone = spec.services || Object.keys(spec.env ?? {}).length > 0;
+  const isImageAlone = spec.services || spec.command || Object.keys(spec.env ?? {}).length > 0;
   return { image, setupMs, sandbox: isImageAlone ? undefined : spec };
 }
 

@@ -219,8 +219,7 @@ export class Pool implements AsyncDisposable {
     const needs = planned && {
       resources: planned.resources,
       requires: requirementsOf(planned, request.requires),
-      // Not its variables, which may hold secrets.
-      expects: { image: planned.image, setupMs: planned.buildTimeoutMs },
+      expects: expectationOf(planned),
     };
     const wanted = { ...request, ...needs, tenant: this.tenant };
     return new Lease(await this.leases.acquire(wanted, { signal, onWait }), endsWithSandboxes);

@@ -81,14 +81,10 @@ class Environment:
         )
 
     def expectation(self) -> Json:
-        """Lets nodes prepare the image while a lease waits. The variables may hold secrets."""
-        return {"image": self.image, "setupMs": milliseconds(self.build_timeout)}
-
-    def prospect(self, count: int, resources: Json) -> Json:
-        """Lets nodes start that many ahead, unless it has variables or sidecars."""
-        prospect = {**self.expectation(), "resources": resources, "count": count}
-        is_image_alone = self.spec.get("env") or self.spec.get("services")
-        return prospect if is_image_alone else {**prospect, "sandbox": self.spec}
+        """The image alone, if nodes never warm such a sandbox or its variables may hold secrets."""
+        image = {"image": self.image, "setupMs": milliseconds(self.build_timeout)}
+        is_image_alone = any(self.spec.get(name) for name in ("env", "services", "command"))
+        return image if is_image_alone else {**image, "sandbox": self.spec}
 
     def requirements(self) -> Json:
         """What a node needs in order to run it."""

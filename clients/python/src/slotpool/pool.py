@@ -280,7 +280,7 @@ class AsyncPool:
         planned = Environment.of(source).with_options(options)
         resources = {**planned.resources, **without_nones({"cpus": cpus, "memoryMiB": memory_mib})}
         request = {
-            "prospects": [planned.prospect(count, resources)],
+            "prospects": [{**planned.expectation(), "resources": resources, "count": count}],
             "requires": {**planned.requirements(), **(requires or {})},
         }
         await self._announce(announcement_id, "", request, ttl)
