@@ -585,6 +585,12 @@ describe("oracle and noop", () => {
     { how: "by the sandbox's tar", copies: 1, before: "true", uploads: 0 },
     { how: "by an upload, if it is large", copies: 400, before: "true", uploads: 1 },
     { how: "by an upload, past a broken tar", copies: 1, before: ": >/bin/tar", uploads: 1 },
+    {
+      how: "by an upload, over an earlier step's",
+      copies: 1,
+      before: ": >/bin/tar; mkdir /solution; echo true >/solution/solve.sh",
+      uploads: 1,
+    },
   ])("oracle's solution arrives unchanged $how", async ({ copies, before, uploads }) => {
     const data = Buffer.from(Array.from({ length: 256 * copies }, (_, index) => index));
     const context = solvedBy(

@@ -22,8 +22,10 @@ export async function placeSolution(
   const archive = async (): Promise<Readable> => into(SOLUTION_FOLDER, files);
   const bytes = await readIfSmall(await archive());
   if (bytes) {
-    // Only root can give the files the owner that an upload does.
-    const command = `[ -O / ] && printf '${asFormat(bytes)}' | tar -xpf - && [ -f ${shellQuote(entry)} ]`;
+    // Only root can give the files the owner that an upload does. An earlier step's entry would
+    // pass for proof that tar worked.
+    const mayUnpack = `[ -O / ] && [ ! -e ${SOLUTION_FOLDER} ]`;
+    const command = `${mayUnpack} && printf '${asFormat(bytes)}' | tar -xpf - && [ -f ${shellQuote(entry)} ]`;
     const env = { PATH: SYSTEM_PATH, TAR_OPTIONS: "" };
     // As the solution's own user, whose shell is open already.
     const request = { command, env, user, cwd: "/", timeoutMs: INLINE_TIMEOUT_MS };
