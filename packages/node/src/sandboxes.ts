@@ -274,6 +274,8 @@ export class Sandboxes {
       this.#occupantsOf(grant).length > 0
         ? `slot ${grant.slot}`
         : this.#room.lacking({ held: [resources] }, takesRoom);
+    const fitsBesideHeld = (wanted: Resources): boolean =>
+      !this.#room.lacking({ held: [wanted] }, isHeld);
     using waiting = new Scope(signal).abortAfter(ROOM_TIMEOUT_MS, () => {
       const held = lacking() ?? "room";
       return new SlotpoolError("busy", `Other sandboxes have not given up the node's ${held}.`);
@@ -284,9 +286,7 @@ export class Sandboxes {
       for (;;) {
         waiting.signal.throwIfAborted();
         // One from a spare slot needs room beside those that are held, whatever was granted.
-        const isClear =
-          this.#occupantsOf(grant).length === 0 &&
-          !this.#room.lacking({ held: [resources] }, isHeld);
+        const isClear = this.#occupantsOf(grant).length === 0 && fitsBesideHeld(resources);
         const warm = mayBeWarm && isClear ? this.warm.take(spec, resources) : undefined;
         if (warm) {
           this.#assign(warm.occupant, grant, lease);
@@ -295,7 +295,8 @@ export class Sandboxes {
           return { ...warm, wasWarm: true };
         }
         if (!lacking()) break;
-        this.#makeWay([...this.#waiting].map((each) => each.resources));
+        // Ending warm sandboxes does nothing for a start that held ones keep out.
+        this.#makeWay([...this.#waiting].map((each) => each.resources).filter(fitsBesideHeld));
         await abortable(this.#room.whenFreed(), waiting.signal);
       }
     } finally {

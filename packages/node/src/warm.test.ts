@@ -3,7 +3,13 @@ import type { Prospect } from "@slotpool/protocol";
 import { imageKeyOf, SlotpoolError, sandboxKeyOf } from "@slotpool/protocol";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { BASE_IMAGE, docker } from "../../../test/support/docker.ts";
-import { buildOf, containersOf, openTestNode, run } from "../../../test/support/node.ts";
+import {
+  buildOf,
+  containerOf,
+  containersOf,
+  openTestNode,
+  run,
+} from "../../../test/support/node.ts";
 import { abortable } from "./util/waits.ts";
 import { WarmPool } from "./warm.ts";
 
@@ -91,12 +97,11 @@ test("spare slots keep sandboxes warm on a full node, which still runs no more t
   expect([warmCount(), node.state().capacity.slots]).toEqual([1, 2]);
 
   const tooMany = start(1, {}, "t", { memoryMiB });
-  await expect.poll(warmCount).toBe(0);
+  await expect.poll(() => node.state().startsInFlight).toBe(1);
   expect((await run(first, "true")).exitCode).toBe(0);
-  expect(wasWarm).toEqual([false]);
+  expect([wasWarm, warmCount()]).toEqual([[false], 1]);
   await node.endLease("lease-2");
   await expect(tooMany).rejects.toMatchObject({ code: "lease_ended" });
-  await expect.poll(warmCount).toBe(1);
 
   await first.stop();
   await start(0, {}, "t", { memoryMiB });
@@ -118,6 +123,14 @@ test("a warm sandbox that is taken moves to the core that has come free", async 
   const next = await start(1, {}, "t", resources);
   expect(wasWarm).toEqual([false, false, true]);
   expect(await coresOf(next)).not.toBe(await coresOf(first));
+  const limitsOf = async (sandbox) =>
+    docker(
+      "inspect",
+      "-f",
+      "{{.HostConfig.Memory}} {{.HostConfig.NanoCpus}}",
+      await containerOf(sandbox),
+    );
+  expect(await limitsOf(next)).toBe(await limitsOf(first));
 });
 
 test("a prospect with no count gets its image, and one that cannot start is not tried again at once", async () => {

@@ -24,14 +24,20 @@ export class Cores {
     return this.#loads.size > 0 && Number.isInteger(cpus);
   }
 
-  /** Of cores with equal loads, the `preferred` come first. */
+  /** Of cores with equal loads, the `preferred` come first, and then those given longest ago. */
   take(cpus: number, preferred: readonly number[] = []): CoreSet {
     const count = Math.ceil(cpus);
     const rank = ([id, load]: [number, number]): number =>
       preferred.includes(id) ? load - ROUNDING : load;
     const cores = count < this.#loads.size ? [...this.#loads] : [];
-    const ids = cores.sort((a, b) => rank(a) - rank(b)).map(([id]) => id);
-    return this.hold(ids.slice(0, count), cpus);
+    const chosen = cores.sort((a, b) => rank(a) - rank(b)).slice(0, count);
+    // Warm sandboxes are no load, so they would otherwise all get one core, and all have to move.
+    for (const [id, load] of chosen) {
+      this.#loads.delete(id);
+      this.#loads.set(id, load);
+    }
+    const ids = chosen.map(([id]) => id);
+    return this.hold(ids, cpus);
   }
 
   hold(ids: number[], cpus: number): CoreSet {

@@ -56,6 +56,15 @@ describe("cores", () => {
     expect(cores.take(1.5).ids).toEqual([0, 1]);
   });
 
+  test("take turns while their loads are equal, unless one is preferred", () => {
+    const cores = new Cores(3);
+    const briefly = (preferred?: number[]) => {
+      using set = cores.take(1, preferred);
+      return set.ids;
+    };
+    expect([briefly(), briefly(), briefly([0]), briefly()]).toEqual([[0], [1], [0], [2]]);
+  });
+
   test("are those that the engine says that it has", () => {
     const cores = new Cores(3);
     expect(cores.learnFrom("no such image")).toBe(false);
