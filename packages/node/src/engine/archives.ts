@@ -6,6 +6,7 @@ import { pack } from "tar-stream";
 import { MAX_TIMER_MS } from "../util/waits.ts";
 import { bulkGet } from "./bulk-get.ts";
 import { type Engine, hasStatus } from "./engine.ts";
+import { opaque } from "./opaque.ts";
 
 /** Go's `os.ModeDir`. */
 const FOLDER_BIT = 2 ** 31;
@@ -13,11 +14,13 @@ const FOLDER_BIT = 2 ** 31;
 const TYPE_BITS = 0x8f280000;
 
 /** Its sockets queue chunks and send them together, where others would pause the source at each. */
-const gathering = new Agent({
-  keepAlive: true,
-  timeout: 5000,
-  writableHighWaterMark: 2 * 1024 * 1024,
-} as AgentOptions);
+const gathering = opaque(
+  new Agent({
+    keepAlive: true,
+    timeout: 5000,
+    writableHighWaterMark: 2 * 1024 * 1024,
+  } as AgentOptions),
+);
 
 export interface PathStat {
   isFolder: boolean;

@@ -5,6 +5,7 @@ import Docker from "dockerode";
 import { abortable, Scope } from "../util/waits.ts";
 import { connectionTo, findEngine } from "./address.ts";
 import { type FeatureInfo, type Features, featuresOf } from "./features.ts";
+import { opaque } from "./opaque.ts";
 
 const CALL_TIMEOUT_MS = 120_000;
 const CONNECT_TIMEOUT_MS = 20_000;
@@ -145,7 +146,7 @@ export async function connectEngine(dockerHost?: string): Promise<Connection> {
     // It keeps no connection open: an engine that is shutting down still answers on its old ones.
     const unpooled = {
       ...options,
-      agent: options.protocol === "https" ? new TlsAgent() : new Agent(),
+      agent: opaque(options.protocol === "https" ? new TlsAgent() : new Agent()),
     };
     const unversioned = new Engine(address.host, new Docker(unpooled));
     const version = await unversioned.get<Version>("report its version", "/version", {
